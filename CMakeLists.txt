@@ -1,0 +1,56 @@
+cmake_minimum_required(VERSION 3.24)
+project(pygraphnlp LANGUAGES CXX)
+
+option(PYGRAPHNLP_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m pybind11 --cmakedir
+                OUTPUT_VARIABLE pybind11_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(OpenMP COMPONENTS CXX)
+if(OpenMP_CXX_FOUND)
+  link_libraries($<$<LINK_LANGUAGE:CXX>:OpenMP::OpenMP_CXX>)
+else()
+  message(WARNING "This compiler has no OpenMP: the CPU kernels will use one thread.")
+endif()
+
+include_directories(csrc)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi>")
+if(PYGRAPHNLP_SANITIZE)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O1;-g1;-fsanitize=address,undefined;-fno-sanitize-recover=all>")
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+set(isas baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND isas avx2 avx512)
+  set(avx2_flags -mavx2 -mfma -mbmi -mbmi2 -mpopcnt)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+endif()
+
+# Every csrc/*.cpp is compiled once per instruction set. The linker keeps the first copy of an inline function
+# that it meets, so the order runs from oldest to newest (and link-time optimisation stays off): code shared
+# between sets then never holds an instruction that one of its callers may lack.
+file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/*.cpp)
+pybind11_add_module(_core NO_EXTRAS ${binding_sources})
+if(kernel_sources)
+foreach(isa IN LISTS isas)
+  add_library(kernels_${isa} OBJECT ${kernel_sources})
+  target_compile_definitions(kernels_${isa} PRIVATE PGN_ISA=${isa})
+  target_compile_options(kernels_${isa} PRIVATE ${${isa}_flags} -ffp-contract=fast -fno-math-errno)
+  target_link_libraries(_core PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
+endforeach()
+endif()
+install(TARGETS _core DESTINATION pygraphnlp)
+
+add_subdirectory(kernels/cuda)

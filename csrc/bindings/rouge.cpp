@@ -1,0 +1,3 @@
+#include "bindings/core.h"
+
+void pgn::bind_rouge(py::module_&) {}

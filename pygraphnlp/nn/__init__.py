@@ -1,0 +1,1 @@
+"""Drop-in layers for those of pytorch-crf and PyTorch Geometric."""

@@ -1,0 +1,83 @@
+"""Which implementation serves an op family on a device."""
+
+import importlib
+import importlib.util
+import warnings
+from dataclasses import dataclass
+from types import ModuleType
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+try:
+    core = importlib.import_module("pygraphnlp._core")
+except ModuleNotFoundError as error:
+    raise ImportError(
+        "pygraphnlp's compiled core is not built for this Python. Run `pip install -e .` in the checkout."
+    ) from error
+
+HALVES = (torch.float16, torch.bfloat16)
+CUDA_FAMILIES = ("crf", "rouge")
+
+
+@dataclass(frozen=True)
+class Backend:
+    """`module` has a function for each kernel, which takes the kernel's arguments and then its outputs."""
+
+    name: str
+    module: ModuleType | None = None
+    reads_halves: bool = True
+    advice: str = ""
+
+    @property
+    def is_reference(self) -> bool:
+        return self.module is None
+
+    def prepare(self, tensor: Tensor) -> Tensor:
+        """A floating-point input as this back end reads it."""
+        if not self.reads_halves and tensor.dtype in HALVES:
+            return tensor.to(torch.float32, memory_format=torch.contiguous_format)
+        return tensor.contiguous()
+
+
+REFERENCE = Backend("reference")
+
+# By family and device type.
+loaded: dict[tuple[str, str], Backend] = {}
+_advice_given: set[str] = set()
+
+
+def load(family: str, device_type: str) -> Backend:
+    # Meta tensors reach only the kernels' shape functions.
+    if device_type in ("cpu", "meta"):
+        return Backend(f"C++ ({core.isa})", core, reads_halves=False)
+    if device_type != "cuda" or torch.version.hip:
+        advice = f"it has no kernels for {device_type} devices. The fast ones run on the CPU and NVIDIA GPUs."
+    elif family in CUDA_FAMILIES:
+        if importlib.util.find_spec("pygraphnlp._cuda"):
+            return Backend("CUDA", importlib.import_module("pygraphnlp._cuda"))
+        advice = "it was built without nvcc. For the CUDA kernels, put nvcc on PATH and install it again."
+    else:
+        if importlib.util.find_spec("triton"):
+            return Backend("Triton", importlib.import_module(f"pygraphnlp.kernels.{family}"))
+        advice = "Triton is missing. For the GPU kernels, run `pip install triton`."
+    return Backend(REFERENCE.name, advice=advice)
+
+
+def for_tensor(family: str, tensor: Tensor) -> Backend:
+    key = family, "cpu" if tensor.is_cpu else "cuda" if tensor.is_cuda else tensor.device.type
+    backend = loaded.get(key)
+    if backend is None:
+        backend = loaded[key] = load(*key)
+        if backend.advice and backend.advice not in _advice_given:
+            _advice_given.add(backend.advice)
+            warnings.warn(f"pygraphnlp is using its slower PyTorch reference: {backend.advice}", stacklevel=2)
+    return backend
+
+
+def select(family: str, tensor: Tensor) -> Backend:
+    """The back end for a call. torch.func and forward-mode derivatives need the reference's plain operations."""
+    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+        return REFERENCE
+    return for_tensor(family, tensor)

@@ -1,0 +1,137 @@
+"""Registration with torch.library, in two layers.
+
+A public op (`torch.ops.pygraphnlp.*`) checks its arguments, brings them to one form and calls kernels. A kernel
+(`torch.ops.pygraphnlp_kernels.*`) trusts its arguments and is opaque to compilers. Each trip through torch's
+dispatcher costs more than a small kernel does, so plain eager calls skip both.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+from torch.autograd import profiler
+from torch.jit._builtins import _register_builtin
+
+from . import _backends
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_public_library = torch.library.Library("pygraphnlp", "DEF")
+_kernel_library = torch.library.Library("pygraphnlp_kernels", "DEF")
+_PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+
+# Each public op's family, by the op's name.
+families: dict[str, str] = {}
+kernels: list["Kernel"] = []
+
+
+def _family(function: Callable[..., Any]) -> str:
+    return function.__module__.rpartition(".")[2]
+
+
+def _define(library: torch.library.Library, function: Callable[..., Any]) -> Any:
+    schema = torch.library.infer_schema(function, mutates_args=())
+    library.define(function.__name__ + schema, tags=[torch.Tag.pt2_compliant_tag])
+    return getattr(getattr(torch.ops, library.ns), function.__name__).default
+
+
+def public_op(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Registers `function` under its own name, with a schema taken from its annotations."""
+    op = _define(_public_library, function)
+    _public_library.impl(function.__name__, function, "CompositeImplicitAutograd")
+    families[function.__name__] = _family(function)
+
+    @functools.wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if torch.compiler.is_compiling() or torch._C._is_tracing():
+            return op(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    _register_builtin(call, op.name())  # TorchScript then emits the op instead of compiling `call`
+    return call
+
+
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+
+
+class Kernel:
+    """Decorates a function that allocates a kernel's outputs, which also serves as its fake implementation.
+
+    The back end's function of the same name fills them. The family is the name of the defining module. Call a
+    kernel with positional arguments only, and with a tensor first.
+    """
+
+    def __init__(self, allocate: Callable[..., Any]) -> None:
+        self._allocate = allocate
+        self._name = allocate.__name__
+        self._family = _family(allocate)
+        self._op = _define(_kernel_library, allocate)
+        self._tensor_positions = [
+            position for position, argument in enumerate(self._op._schema.arguments) if "Tensor" in str(argument.type)
+        ]
+        self._save: Callable[..., None] = lambda ctx, inputs, output: None
+        self._backward: Callable[..., Any] = self._refuse_gradient
+        kernels.append(self)
+
+        def forward(ctx: Any, *args: Any) -> Any:
+            output = self._run(*args)
+            self._save(ctx, args, output)
+            return output
+
+        def backward(ctx: Any, *gradients: Tensor) -> Any:
+            return self._backward(ctx, *gradients)
+
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        function: Any = type(self._name, (torch.autograd.Function,), methods)
+        # Function.apply's Python half only serves torch.func, which never gets here.
+        self._run_with_gradient = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+        _kernel_library.impl(self._name, self._run, "CompositeExplicitAutograd")
+        _kernel_library.impl(self._name, allocate, "Meta")
+        torch.library.register_autograd(
+            self._op,
+            backward,
+            setup_context=lambda ctx, inputs, output: self._save(ctx, inputs, output),
+            lib=_kernel_library,
+        )
+
+    def register_gradient(self, save: Callable[..., None], backward: Callable[..., Any]) -> None:
+        """`save(ctx, inputs, output)` and `backward(ctx, *gradients)`, as torch.library.register_autograd has them."""
+        self._save, self._backward = save, backward
+
+    def __call__(self, *args: Any) -> Any:
+        if args[0].is_meta or torch._C._len_torch_dispatch_stack() or profiler._is_profiler_enabled:
+            return self._op(*args)
+        requires_grad = False
+        for position in self._tensor_positions:
+            tensor = args[position]
+            if tensor is not None:
+                if type(tensor) not in _PLAIN_TENSORS:
+                    return self._op(*args)
+                requires_grad = requires_grad or tensor.requires_grad
+        if requires_grad and torch.is_grad_enabled():
+            return self._run_with_gradient(*args)
+        return self._run(*args)
+
+    def _run(self, *args: Any) -> Any:
+        first = args[0]
+        if first.is_cuda and first.get_device() != torch._C._cuda_getDevice():
+            with torch.cuda.device(first.device):
+                return self._run(*args)
+        output = self._allocate(*args)
+        launch = getattr(_backends.for_tensor(self._family, first).module, self._name)
+        if type(output) is tuple:
+            launch(*args, *output)
+        else:
+            launch(*args, output)
+        return output
+
+    def _refuse_gradient(self, ctx: Any, *gradients: Tensor) -> None:
+        raise RuntimeError(
+            f"pygraphnlp's {self._name} kernel has no derivative. For second derivatives, use torch.func or "
+            "the op of the same name in pygraphnlp.reference."
+        )

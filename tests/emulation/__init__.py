@@ -1,0 +1,5 @@
+"""Runs the CUDA kernels' bodies on the host."""
+
+
+def cuda_module():
+    raise NotImplementedError
