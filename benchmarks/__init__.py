@@ -1,0 +1,1 @@
+"""Times pygraphnlp beside its peers: `python -m benchmarks --help`."""
