@@ -1,0 +1,86 @@
+// What every CUDA kernel uses. tests/emulation compiles the same sources for the host, with its own <cuda_*.h>.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <type_traits>
+
+#include "array.h"
+#include "launchers.h"
+#include "runtime.h"
+
+#ifdef __CUDACC__
+// <assert.h> declares this only without NDEBUG.
+extern "C" __host__ __device__ void __assert_fail(const char*, const char*, unsigned, const char*) noexcept
+    __attribute__((noreturn));
+#define PGN_DEVICE_FAIL(message) __assert_fail(message, __FILE__, __LINE__, __func__)
+#endif
+
+// A device assert that release builds keep. `message` is a literal that names the argument.
+#define PGN_DEVICE_CHECK(condition, message)    \
+  do {                                          \
+    if (!(condition)) PGN_DEVICE_FAIL(message); \
+  } while (false)
+
+namespace pgn::cuda {
+
+constexpr int kWarp = 32;
+constexpr unsigned kAllLanes = 0xffffffff;
+
+template <class T>
+__device__ __forceinline__ T* dynamic_shared() {
+#ifdef __CUDACC__
+  extern __shared__ __align__(16) unsigned char dynamic_shared_memory[];
+#endif
+  return reinterpret_cast<T*>(dynamic_shared_memory);
+}
+
+// Launches on torch's current stream, and throws if that fails. A grid has at most kMaxBlocks, so a kernel that
+// may be asked for more must loop with `item += gridDim.x`.
+constexpr int64_t kMaxBlocks = 0x7fffffff;
+template <class... Parameters>
+void launch(void (*kernel)(Parameters...), int64_t blocks, dim3 threads, size_t shared_bytes,
+            std::type_identity_t<Parameters>... arguments) {
+  constexpr size_t kSharedWithoutAsking = 32 * 1024;  // 48 KiB, less room for static arrays
+  if (blocks <= 0) return;
+  if (shared_bytes > kSharedWithoutAsking) {
+    // Always the maximum, so that a launch from another thread cannot lower it under this one.
+    cudaFuncAttributes attributes;
+    check(cudaFuncGetAttributes(&attributes, kernel));
+    const int most = current_device().shared_bytes - int(attributes.sharedSizeBytes);
+    if (attributes.maxDynamicSharedSizeBytes < most)
+      check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most));
+  }
+  void* addresses[] = {&arguments...};
+  const dim3 grid(unsigned(std::min(blocks, kMaxBlocks)));
+  check(cudaLaunchKernel(kernel, grid, threads, addresses, shared_bytes, current_stream()));
+}
+
+// Halves are loaded with `Accumulator<T>(pointer[i])` and stored with `pointer[i] = T(value)`.
+template <class T>
+using Accumulator = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+// Calls body(T{}) with the array's floating-point type, halves included.
+template <class Body>
+void with_storage_type(const Array& array, Body&& body) {
+  if (array.dtype == DType::float16) body(__half{});
+  else if (array.dtype == DType::bfloat16) body(__nv_bfloat16{});
+  else with_float_type(array, body);
+}
+
+// Array::as, for halves too.
+template <class T>
+T* data(const Array& array) {
+  if constexpr (std::is_class_v<T>) {
+    if (array.data && array.dtype != (std::is_same_v<T, __half> ? DType::float16 : DType::bfloat16))
+      throw std::logic_error("a kernel was given a tensor of the wrong dtype");
+    return static_cast<T*>(array.data);
+  } else {
+    return array.as<T>();
+  }
+}
+
+}  // namespace pgn::cuda

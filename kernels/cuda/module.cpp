@@ -1,0 +1,92 @@
+// The module pygraphnlp._cuda. Importing it makes no CUDA call, so it loads without a driver.
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "bindings/tensor.h"
+#include "launchers.h"
+#include "runtime.h"
+
+namespace pgn::cuda {
+namespace {
+
+#ifdef PGN_EMULATED
+constexpr bool kEmulated = true;
+#else
+constexpr bool kEmulated = false;
+#endif
+
+struct Torch {
+  py::object module = py::module_::import("torch");
+  py::object empty = module.attr("empty"), uint8 = module.attr("uint8");
+  // A torch built for the CPU has neither.
+  py::object device = py::getattr(module.attr("_C"), "_cuda_getDevice", py::none());
+  py::object stream = py::getattr(module.attr("_C"), "_cuda_getCurrentRawStream", py::none());
+};
+const Torch* torch = nullptr;  // never freed: it must outlast the interpreter
+
+// Needs the GIL, which guards the table.
+const Device& describe(int index) {
+  static std::map<int, Device> devices;
+  Device& device = devices[index];
+  if (!device.shared_bytes) {
+    check(cudaDeviceGetAttribute(&device.multiprocessors, cudaDevAttrMultiProcessorCount, index));
+    check(cudaDeviceGetAttribute(&device.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, index));
+  }
+  return device;
+}
+
+// Lives for one call of a launcher, which runs without the GIL. The caller has made the tensors' device torch's
+// current one.
+struct LaunchScope {
+  static inline thread_local LaunchScope* active = nullptr;
+
+  LaunchScope() {
+    if (!kEmulated) {
+      index = torch->device().cast<int>();
+      stream = static_cast<cudaStream_t>(PyLong_AsVoidPtr(torch->stream(index).ptr()));
+    }
+    check(cudaSetDevice(index));  // torch puts this off until it next needs the device
+    device = &describe(index);
+    active = this;
+    release.emplace();
+  }
+
+  int index = 0;
+  cudaStream_t stream = nullptr;
+  const Device* device = nullptr;
+  // Torch hands freed memory only to later work on the same stream, so these need not outlive the kernels.
+  std::vector<py::object> workspaces;
+  std::optional<py::gil_scoped_release> release;
+};
+
+}  // namespace
+
+const Device& current_device() { return *LaunchScope::active->device; }
+
+cudaStream_t current_stream() { return LaunchScope::active->stream; }
+
+void* allocate_workspace(int64_t bytes) {
+  LaunchScope& scope = *LaunchScope::active;
+  const py::gil_scoped_acquire acquire;
+  const std::string device = kEmulated ? "cpu" : "cuda:" + std::to_string(scope.index);
+  const py::object tensor = torch->empty(bytes, py::arg("dtype") = torch->uint8, py::arg("device") = device);
+  if (kEmulated) tensor.attr("fill_")(0xff);  // NaN or -1, so that a read before any write shows
+  scope.workspaces.push_back(tensor);
+  return PyLong_AsVoidPtr(tensor.attr("data_ptr")().ptr());
+}
+
+}  // namespace pgn::cuda
+
+#define PGN_BIND_LAUNCHER(name) module.def(#name, &name, pybind11::call_guard<LaunchScope>())
+
+PYBIND11_MODULE(_cuda, module) {
+  using namespace pgn::cuda;
+  pgn::TensorReader::get();
+  torch = new Torch;
+  module.attr("runtime_version") = CUDART_VERSION;
+
+  // CRF
+
+  // ROUGE
+}
