@@ -1,1 +1,16 @@
 """The ops. Each is also registered under the same name in `torch.ops.pygraphnlp`."""
+
+from .distance import cdist, minmax_adjacency
+from .gat import gat_aggregate, gat_aggregate_edges
+from .gcn import gcn_aggregate, gcn_aggregate_edges
+from .topk import topk_sparsify
+
+__all__ = [
+    "cdist",
+    "gat_aggregate",
+    "gat_aggregate_edges",
+    "gcn_aggregate",
+    "gcn_aggregate_edges",
+    "minmax_adjacency",
+    "topk_sparsify",
+]

@@ -71,7 +71,9 @@ class Kernel:
         self._family = _family(allocate)
         self._op = _define(_kernel_library, allocate)
         self._tensor_positions = [
-            position for position, argument in enumerate(self._op._schema.arguments) if "Tensor" in str(argument.type)
+            position
+            for position, argument in enumerate(self._op._schema.arguments)
+            if "Tensor" in str(argument.type)
         ]
         self._save: Callable[..., None] = lambda ctx, inputs, output: None
         self._backward: Callable[..., Any] = self._refuse_gradient
@@ -82,7 +84,9 @@ class Kernel:
             self._save(ctx, args, output)
             return output
 
-        def backward(ctx: Any, *gradients: Tensor) -> Any:
+        def backward(ctx: Any, *gradients: Tensor | None) -> Any:
+            if all(gradient is None for gradient in gradients):  # only with set_materialize_grads(False)
+                return (None,) * len(ctx.needs_input_grad)
             return self._backward(ctx, *gradients)
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}

@@ -1,1 +1,18 @@
 """Each op in plain PyTorch: the oracle of the tests, and what runs on devices that have no kernel."""
+
+from .distance import cdist, minmax_adjacency
+from .gat import gat_aggregate, gat_aggregate_edges, gat_attention, gat_attention_edges
+from .gcn import gcn_aggregate, gcn_aggregate_edges
+from .topk import topk_sparsify
+
+__all__ = [
+    "cdist",
+    "gat_aggregate",
+    "gat_aggregate_edges",
+    "gat_attention",
+    "gat_attention_edges",
+    "gcn_aggregate",
+    "gcn_aggregate_edges",
+    "minmax_adjacency",
+    "topk_sparsify",
+]

@@ -1,0 +1,58 @@
+"""Brings the graph ops' arguments to the batched form that their kernels take."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._checks import cast, check_rank, check_tensor
+
+
+def as_batch_mask(name: str, mask: Tensor | None, shape: tuple[int, ...], like: Tensor) -> Tensor | None:
+    """Contiguous booleans of `shape`, whose first size is the batch. One graph's mask serves a whole batch."""
+    if mask is None:
+        return None
+    check_tensor(name, mask, like)
+    if mask.dim() != len(shape) or mask.shape != shape:
+        one_graph = mask[0] if mask.dim() == len(shape) and mask.shape[0] == 1 else mask
+        if one_graph.dim() != len(shape) - 1 or one_graph.shape != shape[1:]:
+            raise ValueError(
+                f"{name} must have shape {list(shape)} or {list(shape[1:])}, got {list(mask.shape)}"
+            )
+        mask = mask.expand(shape)
+    return cast(mask, torch.bool).contiguous()
+
+
+def batch_with_adjacency(h: Tensor, adj: Tensor, node_layout: str) -> tuple[Tensor, Tensor, bool]:
+    """`h [B,M,...]`, `adj [B or 1,N,M]`, and whether either came with a batch."""
+    check_rank("h", h, "B" + node_layout, node_layout)
+    check_tensor("adj", adj, h)
+    check_rank("adj", adj, "BNN", "NN")
+    h_batched, adj_batched = h.dim() > len(node_layout), adj.dim() == 3
+    nodes = h if h_batched else h.unsqueeze(0)
+    matrices = adj if adj_batched else adj.unsqueeze(0)
+    (batch, sources, *_), (graphs, _, columns) = nodes.shape, matrices.shape
+    if columns != sources or not (graphs == batch or graphs == 1 or batch == 1):
+        raise ValueError(f"adj of shape {list(adj.shape)} does not fit h of shape {list(h.shape)}")
+    if graphs != batch and batch == 1:
+        nodes = nodes.expand(graphs, *nodes.shape[1:])
+    return nodes, matrices, h_batched or adj_batched
+
+
+def check_count(name: str, count: Any) -> None:
+    if isinstance(count, bool) or not hasattr(count, "__index__"):
+        raise TypeError(f"{name} must be an integer, got {count!r}")
+    if count < 0:
+        raise ValueError(f"{name} must not be negative, got {count}")
+
+
+def if_wanted(like: Tensor, wanted: bool, shape: tuple[int, ...], dtype: torch.dtype | None = None) -> Tensor:
+    """A kernel's optional output: it has no elements when it is not wanted."""
+    return like.new_empty(shape if wanted else (0,), dtype=dtype)
+
+
+def input_gradients(ctx: Any, gradients: dict[int, Tensor]) -> tuple[Tensor | None, ...]:
+    """What a backward function returns, from the gradients by the position of their inputs."""
+    return tuple(
+        [gradients[position] if need else None for position, need in enumerate(ctx.needs_input_grad)]
+    )

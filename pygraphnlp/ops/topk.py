@@ -1,0 +1,70 @@
+"""Top-k sparsification."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import reference
+from ._backends import select
+from ._checks import cast, check_float, check_rank
+from ._graph import as_batch_mask, check_count, if_wanted, input_gradients
+from ._library import Kernel, needs_gradient, public_op
+
+
+@Kernel
+def keep_largest(
+    adj: Tensor,  # [B,N,M]
+    k: int,  # at most M
+    row_mask: Tensor | None,  # [B,N]
+    column_mask: Tensor | None,  # [B,M]
+    edge_mask: Tensor | None,  # [B,N,M]
+    for_gradient: bool,
+) -> tuple[Tensor, Tensor]:
+    """The result and, for the gradient, which entries were kept."""
+    return torch.empty_like(adj), if_wanted(adj, for_gradient, adj.shape, torch.bool)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(output[1])
+
+
+def _backward(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor | None, ...]:
+    return input_gradients(ctx, {0: grad.where(ctx.saved_tensors[0], 0)})
+
+
+keep_largest.register_gradient(_save, _backward)
+
+
+@public_op
+def topk_sparsify(
+    adj: Tensor,
+    k: int,
+    mask: Tensor | None = None,
+    edge_mask: Tensor | None = None,
+    y_mask: Tensor | None = None,
+) -> Tensor:
+    """Keeps the `k` largest allowed entries in each row of `adj [B,N,M]`, and zeroes the rest.
+
+    The lowest index wins a tie, and NaN ranks highest. `mask [B,N]` marks the real rows, and the real columns
+    too unless `y_mask [B,M]` does. `edge_mask [B,N,M]` marks the entries that may be kept.
+    """
+    check_float("adj", adj)
+    check_rank("adj", adj, "BNM", "NM")
+    check_count("k", k)
+    matrices = adj if adj.dim() == 3 else adj.unsqueeze(0)
+    batch, rows, columns = matrices.shape
+    if mask is not None and y_mask is None and rows != columns:
+        raise ValueError(f"mask cannot serve both sides of adj of shape {list(adj.shape)}: pass y_mask too")
+    mask = as_batch_mask("mask", mask, (batch, rows), adj)
+    y_mask = mask if y_mask is None else as_batch_mask("y_mask", y_mask, (batch, columns), adj)
+    edge_mask = as_batch_mask("edge_mask", edge_mask, (batch, rows, columns), adj)
+
+    backend = select("topk", adj)
+    k = torch.sym_min(k, columns)
+    if backend.is_reference:
+        out = reference.topk_sparsify(matrices, k, mask, edge_mask, y_mask)
+    else:
+        out = keep_largest(backend.prepare(matrices), k, mask, y_mask, edge_mask, needs_gradient(adj))[0]
+    return cast(out if adj.dim() == 3 else out.squeeze(0), adj.dtype)
