@@ -3,6 +3,7 @@
 from .distance import cdist, minmax_adjacency
 from .gat import gat_aggregate, gat_aggregate_edges, gat_attention, gat_attention_edges
 from .gcn import gcn_aggregate, gcn_aggregate_edges
+from .rouge import pairwise_rouge_n, rouge_l, rouge_n, shared_token_count
 from .topk import topk_sparsify
 
 __all__ = [
@@ -14,5 +15,9 @@ __all__ = [
     "gcn_aggregate",
     "gcn_aggregate_edges",
     "minmax_adjacency",
+    "pairwise_rouge_n",
+    "rouge_l",
+    "rouge_n",
+    "shared_token_count",
     "topk_sparsify",
 ]

@@ -1,0 +1,105 @@
+"""ROUGE and word overlap on token ids. `pad_id`, unless it is None, is dropped wherever it stands."""
+
+import torch
+from torch import SymInt, Tensor
+
+from ..reference import rouge as reference
+from ._backends import core, select
+from ._checks import as_indices, check_rank, check_tensor
+from ._library import Kernel, public_op
+
+
+@Kernel
+def rouge_ngrams(targets: Tensor, predictions: Tensor, pad_id: int | None, n: int) -> Tensor:
+    return targets.new_empty((targets.shape[0], 3), dtype=torch.float32)
+
+
+@Kernel
+def rouge_lcs(targets: Tensor, predictions: Tensor, pad_id: int | None) -> Tensor:
+    return targets.new_empty((targets.shape[0], 3), dtype=torch.float32)
+
+
+@Kernel
+def rouge_pairwise(targets: Tensor, predictions: Tensor, pad_id: int | None, n: int) -> Tensor:
+    return targets.new_empty((*targets.shape[:2], predictions.shape[1], 3), dtype=torch.float32)
+
+
+@Kernel
+def rouge_shared(a: Tensor, b: Tensor, pad_id: int | None) -> Tensor:
+    return a.new_empty((*a.shape[:2], b.shape[1]))
+
+
+def _as_ids(name: str, ids: Tensor, layout: str, like: Tensor | None = None) -> Tensor:
+    check_tensor(name, ids)
+    check_rank(name, ids, layout)
+    shape = ids.shape
+    if like is not None and shape[0] != like.shape[0]:
+        raise ValueError(f"{name} must have a batch of {like.shape[0]}, got shape {list(shape)}")
+    if (shape[1] if len(shape) == 2 else shape[1] * shape[2]) > core.max_rouge_tokens:
+        raise ValueError(
+            f"{name} may have {core.max_rouge_tokens} ids for each item of the batch, got shape {list(shape)}"
+        )
+    return as_indices(name, ids, like)
+
+
+def _check_integer(name: str, value: int, lowest: int) -> None:
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, got {type(value).__name__}")
+    if not lowest <= value < 2**63:
+        raise ValueError(f"{name} must be from {lowest} to {2**63 - 1}, got {value}")
+
+
+def _check_pad_id(pad_id: int | None) -> None:
+    if pad_id is not None and not isinstance(pad_id, SymInt):
+        _check_integer("pad_id", pad_id, -(2**63))
+
+
+@public_op
+def rouge_n(targets: Tensor, predictions: Tensor, pad_id: int | None, n: int = 2) -> Tensor:
+    """ROUGE-N of ids `[B, L]` and `[B, L']`, with clipped counts: precision, recall and F1 as `[B, 3]`."""
+    targets = _as_ids("targets", targets, "BL")
+    predictions = _as_ids("predictions", predictions, "BL", targets)
+    _check_pad_id(pad_id)
+    _check_integer("n", n, 1)
+    if select("rouge", targets).is_reference:
+        return reference.rouge_n(targets, predictions, pad_id, n)
+    return rouge_ngrams(targets, predictions, pad_id, n)
+
+
+@public_op
+def pairwise_rouge_n(targets: Tensor, predictions: Tensor, pad_id: int | None, n: int = 2) -> Tensor:
+    """`rouge_n` of every target `[B, N, L]` with every prediction `[B, M, L']`, as `[B, N, M, 3]`."""
+    targets = _as_ids("targets", targets, "BNL")
+    predictions = _as_ids("predictions", predictions, "BML", targets)
+    _check_pad_id(pad_id)
+    _check_integer("n", n, 1)
+    if select("rouge", targets).is_reference:
+        return reference.pairwise_rouge_n(targets, predictions, pad_id, n)
+    return rouge_pairwise(targets, predictions, pad_id, n)
+
+
+@public_op
+def rouge_l(targets: Tensor, predictions: Tensor, pad_id: int | None) -> Tensor:
+    """As `rouge_n`, by longest common subsequence."""
+    targets = _as_ids("targets", targets, "BL")
+    predictions = _as_ids("predictions", predictions, "BL", targets)
+    _check_pad_id(pad_id)
+    if targets.shape[1] * predictions.shape[1] > core.max_lcs_cells:
+        raise ValueError(
+            f"targets and predictions of {targets.shape[1]} and {predictions.shape[1]} ids are too long for a "
+            f"longest common subsequence: their product may be at most {core.max_lcs_cells}"
+        )
+    if select("rouge", targets).is_reference:
+        return reference.rouge_l(targets, predictions, pad_id)
+    return rouge_lcs(targets, predictions, pad_id)
+
+
+@public_op
+def shared_token_count(a: Tensor, b: Tensor, pad_id: int | None) -> Tensor:
+    """How many distinct ids each sentence of `[B, N, L]` shares with each of `[B, M, L']`: int64 `[B, N, M]`."""
+    a = _as_ids("a", a, "BNL")
+    b = _as_ids("b", b, "BML", a)
+    _check_pad_id(pad_id)
+    if select("rouge", a).is_reference:
+        return reference.shared_token_count(a, b, pad_id)
+    return rouge_shared(a, b, pad_id)
