@@ -1,0 +1,84 @@
+// x @ weight.T on the real rows of x alone.
+#include "graph.h"
+#include "tiles.h"
+
+namespace pgn {
+namespace {
+
+// Moves the real rows of matrices into and out of compact copies. Without a mask it copies nothing.
+template <class T>
+class RealRows {
+ public:
+  RealRows(const uint8_t* mask, int64_t rows) : mask_(mask), rows_(rows), count_(mask ? 0 : rows) {
+    if (!mask) return;
+    places_ = Buffer<int64_t>(rows);
+    for (int64_t row = 0; row < rows; ++row) places_[row] = count_, count_ += mask[row] != 0;
+    if (count_ == rows) mask_ = nullptr;
+  }
+
+  int64_t count() const { return count_; }
+
+  const T* read(const T* matrix, int64_t width, Buffer<T>& copy) const {
+    if (!mask_) return matrix;
+    copy = Buffer<T>(count_ * width);
+    parallel_for(rows_, width / 4, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row)
+        if (mask_[row]) std::copy_n(matrix + row * width, width, &copy[places_[row] * width]);
+    });
+    return copy.data();
+  }
+
+  // out = left @ right, where left holds the real rows only. The other rows of out are 0.
+  void multiply(Matrix<T> left, Matrix<T> right, int64_t depth, int64_t width, T* out) const {
+    if (!mask_) return sum_tiles(TiledSum<T>{left, right, count_, depth, width, out, width});
+    const Buffer<T> product(count_ * width);
+    sum_tiles(TiledSum<T>{left, right, count_, depth, width, product.data(), width});
+    parallel_for(rows_, width / 4, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        if (mask_[row]) std::copy_n(&product[places_[row] * width], width, out + row * width);
+        else std::fill_n(out + row * width, width, T{0});
+      }
+    });
+  }
+
+ private:
+  const uint8_t* mask_;
+  int64_t rows_, count_;
+  Buffer<int64_t> places_;
+};
+
+int64_t count_rows(const Array& x) {
+  int64_t rows = 1;
+  for (int axis = 0; axis + 1 < x.rank; ++axis) rows *= x.shape[axis];
+  return rows;
+}
+
+}  // namespace
+
+template <>
+void project_rows<kIsa>(Array x, Array weight, Array mask, Array out) {
+  with_float_type(x, [&]<class T>(T) {
+    const int64_t outputs = weight.shape[0], inputs = weight.shape[1];
+    const RealRows<T> real(mask.as<uint8_t>(), count_rows(x));
+    Buffer<T> copy;
+    real.multiply({real.read(x.as<T>(), inputs, copy), inputs}, Matrix<T>{weight.as<T>(), inputs}.transposed(), inputs,
+                  outputs, out.as<T>());
+  });
+}
+
+template <>
+void project_rows_backward<kIsa>(Array grad, Array x, Array weight, Array mask, bool, bool, Array grad_x,
+                                 Array grad_weight) {
+  with_float_type(x, [&]<class T>(T) {
+    const int64_t outputs = weight.shape[0], inputs = weight.shape[1];
+    const RealRows<T> real(mask.as<uint8_t>(), count_rows(x));
+    Buffer<T> grad_copy, x_copy;
+    const Matrix<T> g{real.read(grad.as<T>(), outputs, grad_copy), outputs};
+    if (grad_x) real.multiply(g, {weight.as<T>(), inputs}, outputs, inputs, grad_x.as<T>());
+    if (!grad_weight) return;
+    const Matrix<T> rows{real.read(x.as<T>(), inputs, x_copy), inputs};
+    sum_tiles(TiledSum<T>{g.transposed(), rows, outputs, real.count(), inputs, grad_weight.as<T>(), inputs});
+  });
+}
+
+}  // namespace pgn

@@ -1,0 +1,135 @@
+// Keeps each row's k largest entries: finds the k-th largest without sorting, then makes one pass against it.
+#pragma once
+
+#include "parallel.h"
+#include "rows.h"
+
+namespace pgn {
+inline namespace PGN_ISA {
+
+template <class T>
+class RowSelector {
+ public:
+  static constexpr int kBlock = kLanes<T>;
+
+  RowSelector(int64_t rows, int64_t columns, int64_t k)
+      // The extra vector keeps rows whose length is a power of two from sharing cache sets.
+      : columns_(columns), padded_(round_up(columns, kBlock)), stride_(padded_ + kBlock), k_(k),
+        keys_(std::min<int64_t>(rows, kBlock) * stride_) {}
+
+  static int64_t block_cost(int64_t columns) { return 12 * columns + 200; }
+
+  // Up to kBlock rows of a graph's matrix, from `first`. `out` may be `in`. Adds 1 to `marks`, if there are any,
+  // for each entry kept.
+  void select(const T* in, const PairMask<T> mask, int64_t first, int64_t rows, T* out, uint8_t* marks) const {
+    for (int64_t r = 0; r < rows; ++r) {
+      const T* values = in + (first + r) * columns_;
+      Key* keys = &keys_[r * stride_];
+      for_each_vector<T>(columns_, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
+        store(keys + at, mask.allows(first + r, at, count) ? ordered(load(values + at, count)) : splat(kExcluded));
+      });
+    }
+    Cut cuts[kBlock];
+    if (k_ == 0) std::fill_n(cuts, rows, Cut{kNan + 1, 0});
+    else if (k_ <= 4) cut_by_insertion<4>(rows, cuts);
+    else if (k_ <= 8) cut_by_insertion<8>(rows, cuts);
+    else if (k_ <= 16) cut_by_insertion<16>(rows, cuts);
+    else for (int64_t r = 0; r < rows; ++r) cuts[r] = cut_by_bisection(&keys_[r * stride_]);
+
+    for (int64_t r = 0; r < rows; ++r) {
+      const int64_t offset = (first + r) * columns_;
+      apply(cuts[r], &keys_[r * stride_], in + offset, out + offset, marks ? marks + offset : nullptr);
+    }
+  }
+
+ private:
+  using Key = IntLike<T>;
+  using Keys = IntVec<T>;
+  static constexpr Key kExcluded = std::numeric_limits<Key>::min(), kNan = std::numeric_limits<Key>::max() - 1;
+  static constexpr int64_t kAllTies = std::numeric_limits<int64_t>::max();
+
+  // A row keeps the keys above `key` and the first `ties` that equal it.
+  struct Cut {
+    Key key;
+    int64_t ties;
+  };
+
+  // Integers in the order of the values, with both zeros equal and NaN on top.
+  static PGN_INLINE Keys ordered(Vec<T> values) {
+    const Keys magnitude = Keys(vabs(values));
+    return values != values ? splat(kNan) : Keys(values) < 0 ? -magnitude : magnitude;
+  }
+
+  // Each lane is a row, and its best keys so far sit sorted in registers: no branches, whatever the data.
+  template <int Size>
+  void cut_by_insertion(int64_t rows, Cut* cuts) const {
+    Keys best[Size];
+    // Spare places at the top are taken from the start, so that the last always holds the k-th largest.
+    unroll<Size>([&](auto place) PGN_INLINE_LAMBDA { best[place] = splat(place < Size - k_ ? kNan + 1 : kExcluded); });
+    for (int64_t at = 0; at < columns_; at += kBlock) {
+      Keys columns[kBlock];
+      for_each_column(&keys_[at], stride_, rows, kBlock,
+                      [&](int64_t column, Keys keys) PGN_INLINE_LAMBDA { columns[column] = keys; });
+      for (int64_t column = 0; column < std::min<int64_t>(kBlock, columns_ - at); ++column) {
+        Keys incoming = columns[column];
+        unroll<Size>([&](auto place) PGN_INLINE_LAMBDA {
+          const Keys smaller = vmin(best[place], incoming);
+          best[place] = vmax(best[place], incoming);
+          incoming = smaller;
+        });
+      }
+    }
+    Keys ties{};
+    unroll<Size>([&](auto place) PGN_INLINE_LAMBDA { ties -= best[place] == best[Size - 1]; });
+    const Keys last = best[Size - 1];
+    for (int r = 0; r < rows; ++r) cuts[r] = {last[r], ties[r]};
+  }
+
+  int64_t count_from(const Key* keys, Key lowest) const {
+    int64_t count = 0;
+    for (int64_t at = 0; at < padded_; at += kBlock) count += __builtin_popcountll(bits(load(keys + at) >= lowest));
+    return count;
+  }
+
+  Cut cut_by_bisection(const Key* keys) const {
+    Keys highest = splat(kExcluded);
+    for (int64_t at = 0; at < padded_; at += kBlock) highest = vmax(highest, load(keys + at));
+    // At least k keys reach `low`, and `above` keys, fewer than k, reach `high`.
+    Key low = kExcluded, high = max_lanes(highest) + 1;
+    int64_t above = 0;
+    while (low + 1 < high) {
+      const Key middle = (low >> 1) + (high >> 1) + (low & high & 1);
+      const int64_t count = count_from(keys, middle);
+      if (count == k_) return {middle, kAllTies};
+      low = count > k_ ? middle : low;
+      high = count > k_ ? high : middle;
+      above = count > k_ ? above : count;
+    }
+    return {low, k_ - above};
+  }
+
+  PGN_INLINE void apply(Cut cut, const Key* keys, const T* in, T* out, uint8_t* marks) const {
+    if (cut.key == kExcluded) cut = {kExcluded + 1, kAllTies};
+    for_each_vector<T>(columns_, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
+      const Keys found = load(keys + at);
+      Keys keep = found >= cut.key;
+      uint64_t tied = bits(found == cut.key);
+      const int64_t ties_left = cut.ties - __builtin_popcountll(tied);
+      if (ties_left < 0) [[unlikely]] {
+        for (; cut.ties > 0; --cut.ties) tied &= tied - 1;
+        keep = lane_numbers<T>() < __builtin_ctzll(tied) ? keep : found > cut.key;
+        cut = {cut.key + 1, kAllTies};
+      } else {
+        cut.ties = ties_left;
+      }
+      store(out + at, keep ? load(in + at, count) : Vec<T>{}, count);
+      if (marks) store_bytes(marks + at, load_bytes<T>(marks + at, count) - keep, count);
+    });
+  }
+
+  int64_t columns_, padded_, stride_, k_;
+  Buffer<Key> keys_;
+};
+
+}  // namespace PGN_ISA
+}  // namespace pgn
