@@ -1,5 +1,6 @@
 """The ops. Each is also registered under the same name in `torch.ops.pygraphnlp`."""
 
+from .crf import crf_log_likelihood, crf_marginals, crf_nbest, crf_viterbi
 from .distance import cdist, minmax_adjacency
 from .gat import gat_aggregate, gat_aggregate_edges
 from .gcn import gcn_aggregate, gcn_aggregate_edges
@@ -8,6 +9,10 @@ from .topk import topk_sparsify
 
 __all__ = [
     "cdist",
+    "crf_log_likelihood",
+    "crf_marginals",
+    "crf_nbest",
+    "crf_viterbi",
     "gat_aggregate",
     "gat_aggregate_edges",
     "gcn_aggregate",

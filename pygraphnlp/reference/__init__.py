@@ -1,5 +1,6 @@
 """Each op in plain PyTorch: the oracle of the tests, and what runs on devices that have no kernel."""
 
+from .crf import crf_log_likelihood, crf_marginals, crf_nbest, crf_path_score, crf_viterbi
 from .distance import cdist, minmax_adjacency
 from .gat import gat_aggregate, gat_aggregate_edges, gat_attention, gat_attention_edges
 from .gcn import gcn_aggregate, gcn_aggregate_edges
@@ -8,6 +9,11 @@ from .topk import topk_sparsify
 
 __all__ = [
     "cdist",
+    "crf_log_likelihood",
+    "crf_marginals",
+    "crf_nbest",
+    "crf_path_score",
+    "crf_viterbi",
     "gat_aggregate",
     "gat_aggregate_edges",
     "gat_attention",

@@ -1,0 +1,291 @@
+"""The linear-chain CRF: decoding, likelihood and marginals.
+
+Every kernel starts with the same five inputs: emissions `[B,T,K]` and mask `[B,T]` with any strides but K's, and
+contiguous transitions `[K,K]`, start `[K]` and end `[K]`.
+"""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import reference
+from ._backends import HALVES, Backend, select
+from ._checks import INTEGERS, as_parameter, cast, check_float, check_rank, check_shape, check_tensor
+from ._graph import check_count, input_gradients
+from ._library import Kernel, needs_gradient, public_op
+
+Inputs = tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None]
+
+_TRELLIS_SLACK = 16  # as in csrc/crf_likelihood.cpp
+
+
+@Kernel
+def crf_best_paths(
+    emissions: Tensor,
+    transitions: Tensor,
+    start: Tensor | None,
+    end: Tensor | None,
+    mask: Tensor | None,
+    validate: bool,
+    n: int | None,
+) -> tuple[Tensor, Tensor]:
+    """Tags and scores. With no `n`, those of the best path, without a dimension for the rank."""
+    batch, length, _ = emissions.shape
+    paths = (batch,) if n is None else (batch, n)
+    return emissions.new_empty((*paths, length), dtype=torch.int64), transitions.new_empty(paths)
+
+
+@Kernel
+def crf_forward(
+    emissions: Tensor,
+    transitions: Tensor,
+    start: Tensor | None,
+    end: Tensor | None,
+    mask: Tensor | None,
+    tags: Tensor,
+    ignore_index: int | None,
+    validate: bool,
+    for_gradient: bool,
+) -> tuple[Tensor, Tensor]:
+    """The log-likelihoods and, for the gradient, the trellis. Of that, only what real steps need is written."""
+    batch, length, count = emissions.shape
+    trellis_size = 2 * length * count + _TRELLIS_SLACK if for_gradient else 0
+    return transitions.new_empty(batch), transitions.new_empty(batch, trellis_size)
+
+
+@Kernel
+def crf_backward(
+    emissions: Tensor,
+    transitions: Tensor,
+    start: Tensor | None,
+    end: Tensor | None,
+    mask: Tensor | None,
+    tags: Tensor,
+    ignore_index: int | None,
+    trellis: Tensor,
+    grad: Tensor,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The gradients of the first four."""
+    count = emissions.shape[2]
+    ends = transitions.new_empty(count), transitions.new_empty(count)
+    return _empty_in_layout_of(emissions, emissions.dtype), torch.empty_like(transitions), *ends
+
+
+@Kernel
+def crf_posteriors(
+    emissions: Tensor,
+    transitions: Tensor,
+    start: Tensor | None,
+    end: Tensor | None,
+    mask: Tensor | None,
+    validate: bool,
+) -> Tensor:
+    return _empty_in_layout_of(emissions, transitions.dtype)
+
+
+def _empty_in_layout_of(emissions: Tensor, dtype: torch.dtype) -> Tensor:
+    """Time-major if `emissions` is, which spares whoever transposed it a copy on the way back."""
+    batch, length, count = emissions.shape
+    row_stride, position_stride, _ = emissions.stride()
+    # Symbolic strides are left alone: comparing them would tie a compiled graph to the answer.
+    if type(row_stride) is type(position_stride) is int and row_stride < position_stride:
+        return emissions.new_empty_strided((batch, length, count), (count, batch * count, 1), dtype=dtype)
+    return emissions.new_empty((batch, length, count), dtype=dtype)
+
+
+def _save_likelihood(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*inputs[:6], output[1])
+    ctx.ignore_index = inputs[6]
+
+
+def _likelihood_backward(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor | None, ...]:
+    *inputs, trellis = ctx.saved_tensors
+    return input_gradients(ctx, crf_backward(*inputs, ctx.ignore_index, trellis, grad))
+
+
+def _gradients_through(function: Any, inputs: Inputs, grad: Tensor) -> dict[int, Tensor]:
+    """The gradients of `function(emissions, transitions, start, end)`, by the positions of those that are given."""
+    given = {position: tensor for position, tensor in enumerate(inputs[:4]) if tensor is not None}
+    _, pull_back = torch.func.vjp(lambda tensors: function(*map(tensors.get, range(4))), given)[:2]
+    return pull_back(grad)[0]
+
+
+def _save_paths(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(*inputs[:5], output[0])
+
+
+def _path_scores_backward(ctx: Any, _: None, grad: Tensor) -> tuple[Tensor | None, ...]:
+    *inputs, tags = ctx.saved_tensors
+
+    def score(path: Tensor, emissions: Tensor, *parameters: Any) -> Tensor:
+        return reference.crf_path_score(emissions, path, *parameters, path >= 0)
+
+    def scores(*tensors: Tensor) -> Tensor:
+        if tags.dim() == 2:
+            return score(tags, *tensors)
+        return torch.stack([score(path, *tensors) for path in tags.unbind(1)], dim=1)
+
+    return input_gradients(ctx, _gradients_through(scores, tuple(inputs), grad))
+
+
+# An op of its own, or compilers would unroll the reference's loop for one length.
+@torch.library.custom_op("pygraphnlp_kernels::crf_posteriors_backward", mutates_args=())
+def _posteriors_gradients(
+    emissions: Tensor,
+    transitions: Tensor,
+    start: Tensor | None,
+    end: Tensor | None,
+    mask: Tensor | None,
+    grad: Tensor,
+) -> list[Tensor]:
+    marginals = functools.partial(reference.crf_marginals, mask=mask)
+    gradients = _gradients_through(marginals, (emissions, transitions, start, end, mask), grad)
+    return [gradient.clone(memory_format=torch.contiguous_format) for gradient in gradients.values()]
+
+
+@_posteriors_gradients.register_fake
+def _(*inputs: Tensor | None) -> list[Tensor]:
+    return [tensor.new_empty(tensor.shape) for tensor in inputs[:4] if tensor is not None]
+
+
+def _posteriors_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    inputs = ctx.saved_tensors
+    given = [position for position in range(4) if inputs[position] is not None]
+    return input_gradients(ctx, dict(zip(given, _posteriors_gradients(*inputs, grad), strict=True)))
+
+
+crf_forward.register_gradient(_save_likelihood, _likelihood_backward)
+crf_best_paths.register_gradient(_save_paths, _path_scores_backward)
+crf_posteriors.register_gradient(lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:5]), _posteriors_backward)
+
+
+def _prepare(
+    emissions: Tensor, transitions: Tensor, start: Tensor | None, end: Tensor | None, mask: Tensor | None
+) -> tuple[Backend, Inputs]:
+    check_float("emissions", emissions)
+    check_rank("emissions", emissions, "BTK")
+    batch, length, count = emissions.shape
+    if count == 0:
+        raise ValueError(f"emissions must score at least one tag, got shape {list(emissions.shape)}")
+    checked = as_parameter("transitions", transitions, (count, count), emissions)
+    if checked is None:
+        raise TypeError("transitions must be a tensor, got None")
+    start = as_parameter("start", start, (count,), emissions)
+    end = as_parameter("end", end, (count,), emissions)
+    if mask is not None:
+        check_tensor("mask", mask, emissions)
+        check_shape("mask", mask, (batch, length))
+        if mask.dtype is not torch.uint8:
+            mask = cast(mask, torch.bool)
+    backend = select("crf", emissions)
+    if emissions.stride(2) != 1 or (emissions.dtype in HALVES and not backend.reads_halves):
+        emissions = backend.prepare(emissions)
+    return backend, (emissions, checked, start, end, mask)
+
+
+def _require(holds: Tensor, message: str, validate: bool) -> None:
+    """A kernel's check of values, for the reference."""
+    if torch._C._are_functorch_transforms_active() or type(holds) is not Tensor:
+        return  # the values cannot be read; a bad tag still fails as an index
+    if holds.is_cuda and (not validate or torch.cuda.is_current_stream_capturing()):
+        torch._assert_async(holds.all(), message)
+    elif not holds.all():
+        raise ValueError(message)
+
+
+def _require_steps(mask: Tensor | None, validate: bool) -> None:
+    if validate and mask is not None:
+        _require(mask.any(1), "mask of the first timestep must all be on, unless a later one is", validate)
+
+
+@public_op
+def crf_viterbi(
+    emissions: Tensor,
+    transitions: Tensor,
+    start: Tensor | None = None,
+    end: Tensor | None = None,
+    mask: Tensor | None = None,
+    validate: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """The best path through `emissions [B,T,K]`: tags `[B,T]`, -1 where masked, and scores `[B]`.
+
+    `transitions[i, j]` scores tag i followed by tag j. The lowest tag wins a tie. A row that has no path gets tags
+    of -1 and a score of -inf. `validate` makes a mask row with nothing on a ValueError, which costs a GPU one sync.
+    """
+    backend, inputs = _prepare(emissions, transitions, start, end, mask)
+    if backend.is_reference:
+        _require_steps(mask, validate)
+        return reference.crf_viterbi(*inputs)
+    return crf_best_paths(*inputs, validate, None)
+
+
+@public_op
+def crf_nbest(
+    emissions: Tensor,
+    transitions: Tensor,
+    n: int,
+    start: Tensor | None = None,
+    end: Tensor | None = None,
+    mask: Tensor | None = None,
+    validate: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """The `n` best paths, best first: tags `[B,n,T]` and scores `[B,n]`, each as `crf_viterbi` gives one."""
+    backend, inputs = _prepare(emissions, transitions, start, end, mask)
+    check_count("n", n)
+    if backend.is_reference:
+        _require_steps(mask, validate)
+        return reference.crf_nbest(inputs[0], inputs[1], n, *inputs[2:])
+    return crf_best_paths(*inputs, validate, n)
+
+
+@public_op
+def crf_log_likelihood(
+    emissions: Tensor,
+    tags: Tensor,
+    transitions: Tensor,
+    start: Tensor | None = None,
+    end: Tensor | None = None,
+    mask: Tensor | None = None,
+    ignore_index: int | None = None,
+    validate: bool = False,
+) -> Tensor:
+    """`[B]`: the log-probability of `tags [B,T]`. A tag equal to `ignore_index` masks its position.
+
+    `validate` makes a mask row with nothing on a ValueError, and a tag out of range one on a GPU too, where it is
+    otherwise a device assert. That costs a GPU one sync.
+    """
+    backend, inputs = _prepare(emissions, transitions, start, end, mask)
+    check_tensor("tags", tags, emissions)
+    if tags.dtype not in INTEGERS:
+        raise TypeError(f"tags must hold integers, got {tags.dtype}")
+    check_shape("tags", tags, emissions.shape[:2])
+    tags = cast(tags, torch.int64)
+    if not backend.is_reference:
+        return crf_forward(*inputs, tags, ignore_index, validate, needs_gradient(*inputs[:4]))[0]
+
+    _require_steps(mask, validate)
+    real = torch.ones_like(tags, dtype=torch.bool) if ignore_index is None else tags != ignore_index
+    real = real if mask is None else real & mask.bool()
+    count = emissions.shape[2]
+    _require(~real | ((tags >= 0) & (tags < count)), f"tags must be in [0, {count}) at real positions", validate)
+    return reference.crf_log_likelihood(inputs[0], tags, *inputs[1:4], real)
+
+
+@public_op
+def crf_marginals(
+    emissions: Tensor,
+    transitions: Tensor,
+    start: Tensor | None = None,
+    end: Tensor | None = None,
+    mask: Tensor | None = None,
+    validate: bool = False,
+) -> Tensor:
+    """`[B,T,K]`: the probability of each tag at each position, 0 where masked or in a row that has no path."""
+    backend, inputs = _prepare(emissions, transitions, start, end, mask)
+    if backend.is_reference:
+        _require_steps(mask, validate)
+        return reference.crf_marginals(*inputs)
+    return crf_posteriors(*inputs, validate)
