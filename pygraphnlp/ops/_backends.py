@@ -48,6 +48,10 @@ loaded: dict[tuple[str, str], Backend] = {}
 _advice_given: set[str] = set()
 
 
+def has_cuda_module() -> bool:
+    return importlib.util.find_spec("pygraphnlp._cuda") is not None
+
+
 def load(family: str, device_type: str) -> Backend:
     # Meta tensors reach only the kernels' shape functions.
     if device_type in ("cpu", "meta"):
@@ -55,7 +59,7 @@ def load(family: str, device_type: str) -> Backend:
     if device_type != "cuda" or torch.version.hip:
         advice = f"it has no kernels for {device_type} devices. The fast ones run on the CPU and NVIDIA GPUs."
     elif family in CUDA_FAMILIES:
-        if importlib.util.find_spec("pygraphnlp._cuda"):
+        if has_cuda_module():
             return Backend("CUDA", importlib.import_module("pygraphnlp._cuda"))
         advice = "it was built without nvcc. For the CUDA kernels, put nvcc on PATH and install it again."
     else:

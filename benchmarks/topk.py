@@ -1,0 +1,38 @@
+"""Top-k sparsification against topk followed by scatter."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from pygraphnlp import ops
+
+from .case import Call, Case, Setting
+from .graphs import compiled, forward_and_backward, passage_mask
+
+SHAPES = [(1, 40, 4), (8, 47, 5), (32, 64, 8), (3, 211, 32), (4, 512, 8)]
+GPU_SHAPES = [(1, 40, 4), (32, 64, 8), (4, 512, 8), (256, 512, 8)]
+
+
+def peer(adj: Tensor, k: int, mask: Tensor | None) -> Tensor:
+    real = None if mask is None else mask[:, :, None] & mask[:, None, :]
+    values, columns = (adj if real is None else adj.where(real, 0)).topk(k)  # the entries are positive
+    return torch.zeros_like(adj).scatter(-1, columns, values)
+
+
+def cases(setting: Setting) -> Iterator[Case]:
+    inputs: list[tuple[tuple[int, ...], Tensor | None]]
+    inputs = [(shape, None) for shape in (GPU_SHAPES if setting.on_gpu else SHAPES)]
+    if setting.from_corpus:
+        inputs = [((*mask.shape, 4), mask) for mask in (passage_mask(setting, batch) for batch in (1, 8, 32))]
+    for (batch, nodes, k), mask in inputs:
+        # No ties, which torch breaks in no fixed way.
+        ranks = torch.rand(batch, nodes, nodes, device=setting.device).argsort()
+        adj = ((ranks + 1) / nodes).requires_grad_()
+        peers: dict[str, Call] = {"topk + scatter": partial(peer, adj, k, mask)}
+        if setting.on_gpu and setting.compile:
+            peers["compiled topk"] = compiled(peer, adj, k, mask)
+        ours = partial(ops.topk_sparsify, adj, k, mask)
+        forward = Case("top-k", f"B={batch} N={nodes} k={k}", ours, peers, flops=0, bytes=2 * adj.nbytes)
+        yield from forward_and_backward(forward, [adj], 0)
