@@ -20,7 +20,6 @@ class PairTable {
  public:
   struct Pair {
     int64_t first, second;
-    bool operator==(const Pair&) const = default;
   };
 
   int size() const { return size_; }
@@ -37,17 +36,24 @@ class PairTable {
   int add(Pair pair) {
     if (size_ == room_) [[unlikely]] grow();
     int& number = slot(pair);
-    if (!number) pairs_[number = ++size_] = pair;
+    const int is_new = !number;
+    size_ += is_new;
+    number |= size_ & -is_new;
+    pairs_[number] = pair;
     return number;
   }
 
  private:
-  static constexpr int kSlotsPerPair = 4;  // a collision costs a mispredicted branch
+  static constexpr int kSlotsPerPair = 4;
 
+  // Whether a pair is present cannot be predicted, so only a collision takes a branch, here and in add.
   int& slot(Pair pair) {
     size_t index = hash_token(uint64_t(pair.first) * 0xbf58476d1ce4e5b9, pair.second) >> shift_;
-    while (slots_[index] && pairs_[slots_[index]] != pair) index = (index + 1) & (slots_.size() - 1);
-    return slots_[index];
+    for (;; index = (index + 1) & (slots_.size() - 1)) {
+      int& number = slots_[index];
+      const uint64_t difference = (pairs_[number].first ^ pair.first) | (pairs_[number].second ^ pair.second);
+      if (!std::min<uint64_t>(difference, number)) [[likely]] return number;
+    }
   }
 
   void make_room(size_t pairs) {
@@ -75,27 +81,46 @@ class GramNumbers {
   // One more than the highest number.
   size_t limit() const { return table_.size() + 1; }
 
-  // An n-gram is a pair of shorter ones that may overlap, so this takes log n passes.
   void assign(Tokens known_tokens, Tokens other_tokens, int64_t n) {
-    if (storage_.size() < known_tokens.size() + other_tokens.size())
-      storage_.resize(known_tokens.size() + other_tokens.size());
-    join(known_tokens, other_tokens, n > 1, known_tokens.size());
-    for (int64_t done = 2; done < n && !known.empty(); done *= 2)
-      join(known, other, std::min(done, n - done), known_tokens.size());
+    const size_t known_count = Metric{Metric::ngrams, n}.units(known_tokens.size());
+    const size_t other_count = Metric{Metric::ngrams, n}.units(other_tokens.size());
+    if (storage_.size() < known_count + other_count) storage_.resize(known_count + other_count);
+    known = std::span(storage_).first(known_count);
+    other = std::span(storage_).subspan(known_count, other_count);
+    table_.reset(known_count);
+    if (n > 2) {
+      if (first_seen_.size() <= known_count) first_seen_.resize(known_count + 1);
+      number_by_hash<true>(known_tokens, known_tokens, n, known);
+      number_by_hash<false>(known_tokens, other_tokens, n, other);
+    } else {
+      for (size_t i = 0; i < known_count; ++i) known[i] = table_.add({known_tokens[i], known_tokens[i + n - 1]});
+      for (size_t i = 0; i < other_count; ++i) other[i] = table_.find({other_tokens[i], other_tokens[i + n - 1]});
+    }
   }
 
  private:
-  template <class Part>
-  void join(std::span<Part> known_parts, std::span<Part> other_parts, size_t gap, size_t other_offset) {
-    known = {storage_.data(), known_parts.size() - std::min(gap, known_parts.size())};
-    other = {storage_.data() + other_offset, other_parts.size() - std::min(gap, other_parts.size())};
-    table_.reset(known.size());
-    for (size_t i = 0; i < known.size(); ++i) known[i] = table_.add({known_parts[i], known_parts[i + gap]});
-    for (size_t i = 0; i < other.size(); ++i) other[i] = table_.find({other_parts[i], other_parts[i + gap]});
+  // The pair is a rolling hash, and how many different n-grams had that hash before this one.
+  template <bool Add>
+  void number_by_hash(Tokens known_tokens, Tokens tokens, int64_t n, std::span<int> numbers) {
+    constexpr uint64_t kBase = 0x94d049bb133111eb;
+    if (numbers.empty()) return;
+    uint64_t hash = 0, oldest_weight = 1;
+    for (int64_t i = 0; i < n - 1; ++i, oldest_weight *= kBase) hash = hash * kBase + hash_token(0, tokens[i]);
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      const Tokens gram = tokens.subspan(i, n);
+      hash = hash * kBase + hash_token(0, gram.back());
+      for (PairTable::Pair pair{int64_t(hash), 0};; ++pair.second) {
+        const int size = table_.size(), number = numbers[i] = Add ? table_.add(pair) : table_.find(pair);
+        if (Add && number > size) first_seen_[number] = int(i);
+        else if (number && !std::equal(gram.begin(), gram.end(), &known_tokens[first_seen_[number]])) continue;
+        break;
+      }
+      hash -= oldest_weight * hash_token(0, gram.front());
+    }
   }
 
   PairTable table_;
-  std::vector<int> storage_;
+  std::vector<int> storage_, first_seen_;
 };
 
 // A word of up to 8 bytes is its own token. A longer one is the pair of all but its last chunk of 8, and that

@@ -73,7 +73,7 @@ def _is_double(dtype: torch.dtype) -> bool:
 
 
 def _as_list(name: str, texts: Iterable[str]) -> list[str]:
-    if isinstance(texts, str | bytes):
+    if isinstance(texts, (str, bytes)):
         raise TypeError(f"{name} must be a list of texts, not one text")
     return list(texts)
 
@@ -122,9 +122,7 @@ class RougeScorer:
         """Each type's precision, recall and F1."""
         if self._reads_text_as_given:
             return self._compiled.score(self.rouge_types, target, prediction)
-        return self._by_view(
-            lambda types, view: self._compiled.score(types, view(target), view(prediction)),
-        )
+        return self._by_view(lambda types, view: self._compiled.score(types, view(target), view(prediction)))
 
     def score_multi(self, targets: Iterable[str], prediction: str) -> dict[str, Score]:
         """For each type, the score of the first target with the best F1."""
@@ -142,13 +140,17 @@ class RougeScorer:
         self, targets: Iterable[str], predictions: Iterable[str], dtype: torch.dtype = torch.float32
     ) -> dict[str, Tensor]:
         """Each target against its own prediction: precision, recall and F1 as `[B, 3]` for each type."""
-        return self._score_lists(self._compiled.score_batch, targets, predictions, _is_double(dtype))
+        if self._reads_text_as_given:
+            return self._compiled.score_batch(self.rouge_types, targets, predictions, _is_double(dtype))
+        return self._lists_by_view(self._compiled.score_batch, targets, predictions, _is_double(dtype))
 
     def score_matrix(
         self, targets: Iterable[str], predictions: Iterable[str], dtype: torch.dtype = torch.float32
     ) -> dict[str, Tensor]:
         """Every target against every prediction: `[N, M, 3]` for each type."""
-        return self._score_lists(self._compiled.score_matrix, targets, predictions, _is_double(dtype))
+        if self._reads_text_as_given:
+            return self._compiled.score_matrix(self.rouge_types, targets, predictions, _is_double(dtype))
+        return self._lists_by_view(self._compiled.score_matrix, targets, predictions, _is_double(dtype))
 
     def encode(self, *text_lists: Iterable[str]) -> tuple[Tensor, ...]:
         """Token ids for the ops: an int64 `[texts, longest]` tensor for each list, padded with `PAD_ID`.
@@ -164,14 +166,12 @@ class RougeScorer:
             ids = ids[int(group.sum()) :]
         return tuple(padded)
 
-    def _score_lists(
+    def _lists_by_view(
         self, score: Callable[..., Any], targets: Iterable[str], predictions: Iterable[str], doubles: bool
     ) -> dict[str, Tensor]:
-        if self._reads_text_as_given:
-            return score(self.rouge_types, targets, predictions, doubles)
         targets, predictions = _as_list("targets", targets), _as_list("predictions", predictions)
         return self._by_view(
-            lambda types, view: score(types, map(view, targets), map(view, predictions), doubles),
+            lambda types, view: score(types, map(view, targets), map(view, predictions), doubles)
         )
 
     def _by_view(self, score: Callable[[list[str], Callable[[str], Any]], dict[str, Any]]) -> dict[str, Any]:

@@ -21,7 +21,7 @@ peer = pytest.importorskip("rouge_score.rouge_scorer")
 pytestmark = pytest.mark.cpu
 
 TYPES = [*(f"rouge{n}" for n in range(1, 10)), "rougeL", "rougeLsum"]
-# Lengths on each side of a chunk (8 bytes) and of a window (64), and words that share a stem or a first chunk.
+# Lengths around a chunk (8 bytes) and a window (64), and words that share a stem or a first chunk.
 WORDS = [
     *["a", "The", "the", "was", "wa", "x2", "10", "runs", "Running", "run", "dying", "die", "skies", "sky"],
     *["generali", "generaliz", "generalize", "GENERALIZATIONS", "generalizational", "generalizationals"],

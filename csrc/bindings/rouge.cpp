@@ -62,6 +62,26 @@ void score_pair(const Text& target, const Text& prediction, const RougeTypes& ty
   }
 }
 
+void split_and_score(std::string_view target, std::string_view prediction, const RougeTypes& types,
+                     std::span<const Array> results, int64_t pair) {
+  struct Memory {
+    Vocabulary vocabulary;
+    Corpus corpus;
+    RougeScratch scratch;
+  };
+  // Allocating would take longer than scoring, so each thread keeps its memory, unless the texts are huge.
+  constexpr size_t kMostBytesKept = 1 << 21;
+  thread_local Memory kept;
+  const size_t bytes = target.size() + prediction.size();
+  const auto fresh = bytes > kMostBytesKept ? std::make_unique<Memory>() : nullptr;
+  auto& [vocabulary, corpus, scratch] = fresh ? *fresh : kept;
+  vocabulary.reset(bytes / 32);
+  corpus.clear();
+  corpus.add(target, types.by_line, vocabulary);
+  corpus.add(prediction, types.by_line, vocabulary);
+  score_pair(corpus[0], corpus[1], types, scratch, results, pair);
+}
+
 // Without an alphabet, a text is a list of sentences, and a sentence a list of hashable tokens.
 class TextScorer {
  public:
@@ -123,6 +143,7 @@ class TextScorer {
 
  private:
   static constexpr int kBytesPerToken = 5, kCyclesPerByte = 3;
+  static constexpr size_t kBytesWorthTheGil = 2048;  // with less, releasing it would be a good part of the call
 
   // Skips the named tuple's constructor, which is Python and would take longer than the scoring.
   py::object make_score(const std::array<double, 3>& values) const {
@@ -217,23 +238,14 @@ class TextScorer {
 
     // Nothing here needs Python, so each thread splits its own pairs and scores them while they are in its cache.
     const RawTexts raw = raw_texts({targets, predictions});
-    const int64_t bytes = raw.bytes / pairs;
+    const auto score_range = [&](int64_t begin, int64_t end) {
+      for (int64_t pair = begin; pair < end; ++pair)
+        split_and_score(raw.views[pair], raw.views[pairs + pair], types, results, pair);
+    };
+    if (raw.bytes < kBytesWorthTheGil) return score_range(0, pairs);
     const KernelScope scope;
-    const int64_t cost = kCyclesPerByte * bytes + pair_cost(types, bytes / (2 * kBytesPerToken));
-    parallel_for(pairs, cost, [&](int64_t begin, int64_t end) {
-      RougeScratch scratch;
-      Vocabulary vocabulary;
-      Corpus corpus;
-      corpus.tokens.reserve(bytes / kBytesPerToken);
-      for (int64_t pair = begin; pair < end; ++pair) {
-        const auto target = raw.views[pair], prediction = raw.views[pairs + pair];
-        vocabulary.reset((target.size() + prediction.size()) / 32);
-        corpus.clear();
-        corpus.add(target, types.by_line, vocabulary);
-        corpus.add(prediction, types.by_line, vocabulary);
-        score_pair(corpus[0], corpus[1], types, scratch, results, pair);
-      }
-    });
+    const int64_t bytes = raw.bytes / pairs;
+    parallel_for(pairs, kCyclesPerByte * bytes + pair_cost(types, bytes / (2 * kBytesPerToken)), score_range);
   }
 
   py::object score_type_, stem_;

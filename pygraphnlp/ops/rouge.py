@@ -86,8 +86,8 @@ def rouge_l(targets: Tensor, predictions: Tensor, pad_id: int | None) -> Tensor:
     _check_pad_id(pad_id)
     if targets.shape[1] * predictions.shape[1] > core.max_lcs_cells:
         raise ValueError(
-            f"targets and predictions of {targets.shape[1]} and {predictions.shape[1]} ids are too long for a "
-            f"longest common subsequence: their product may be at most {core.max_lcs_cells}"
+            f"targets and predictions of {targets.shape[1]} and {predictions.shape[1]} ids are too long for "
+            f"a longest common subsequence: their product may be at most {core.max_lcs_cells}"
         )
     if select("rouge", targets).is_reference:
         return reference.rouge_l(targets, predictions, pad_id)
@@ -96,7 +96,7 @@ def rouge_l(targets: Tensor, predictions: Tensor, pad_id: int | None) -> Tensor:
 
 @public_op
 def shared_token_count(a: Tensor, b: Tensor, pad_id: int | None) -> Tensor:
-    """How many distinct ids each sentence of `[B, N, L]` shares with each of `[B, M, L']`: int64 `[B, N, M]`."""
+    """How many distinct ids each row of `[B, N, L]` shares with each of `[B, M, L']`: int64 `[B, N, M]`."""
     a = _as_ids("a", a, "BNL")
     b = _as_ids("b", b, "BML", a)
     _check_pad_id(pad_id)
