@@ -185,17 +185,13 @@ void score_all_pairs<kIsa>(Texts targets, Texts predictions, Metric metric, Arra
 
 template <>
 void rouge_ngrams<kIsa>(Array targets, Array predictions, std::optional<int64_t> pad_id, int64_t n, Array scores) {
-  score_aligned(targets, predictions, pad_id, {Metric::ngrams, n}, scores.as<float>());
+  const auto score = targets.rank == 2 ? score_aligned : score_pairwise<float>;
+  score(targets, predictions, pad_id, {Metric::ngrams, n}, scores.as<float>());
 }
 
 template <>
 void rouge_lcs<kIsa>(Array targets, Array predictions, std::optional<int64_t> pad_id, Array scores) {
   score_aligned(targets, predictions, pad_id, {Metric::lcs}, scores.as<float>());
-}
-
-template <>
-void rouge_pairwise<kIsa>(Array targets, Array predictions, std::optional<int64_t> pad_id, int64_t n, Array scores) {
-  score_pairwise(targets, predictions, pad_id, {Metric::ngrams, n}, scores.as<float>());
 }
 
 template <>

@@ -37,12 +37,11 @@ void score_all_pairs(std::span<const Text> targets, std::span<const Text> predic
 template <Isa>
 void append_words(std::string_view text, Vocabulary& vocabulary, std::vector<int64_t>& tokens);
 
+// Takes rows [B, L] for aligned pairs, or sets of rows [B, N, L] for all pairs.
 template <Isa>
 void rouge_ngrams(Array targets, Array predictions, std::optional<int64_t> pad_id, int64_t n, Array scores);
 template <Isa>
 void rouge_lcs(Array targets, Array predictions, std::optional<int64_t> pad_id, Array scores);
-template <Isa>
-void rouge_pairwise(Array targets, Array predictions, std::optional<int64_t> pad_id, int64_t n, Array scores);
 template <Isa>
 void rouge_shared(Array a, Array b, std::optional<int64_t> pad_id, Array counts);
 

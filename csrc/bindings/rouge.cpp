@@ -259,7 +259,6 @@ class TextScorer {
 void bind_rouge(py::module_& module) {
   PGN_BIND_KERNEL(module, rouge_ngrams);
   PGN_BIND_KERNEL(module, rouge_lcs);
-  PGN_BIND_KERNEL(module, rouge_pairwise);
   PGN_BIND_KERNEL(module, rouge_shared);
   module.attr("max_rouge_tokens") = kMaxRougeTokens;
   module.attr("max_lcs_cells") = kMaxLcsCells;

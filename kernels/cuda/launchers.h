@@ -1,6 +1,8 @@
 // The host functions that launch the CUDA kernels. A .cu file defines each, and module.cpp binds it.
 #pragma once
 
+#include <optional>
+
 #include "array.h"
 
 namespace pgn::cuda {
@@ -8,5 +10,9 @@ namespace pgn::cuda {
 // CRF
 
 // ROUGE
+// Takes rows [B, L] for aligned pairs, or sets of rows [B, N, L] for all pairs.
+void rouge_ngrams(Array targets, Array predictions, std::optional<int64_t> pad_id, int64_t n, Array scores);
+void rouge_lcs(Array targets, Array predictions, std::optional<int64_t> pad_id, Array scores);
+void rouge_shared(Array a, Array b, std::optional<int64_t> pad_id, Array counts);
 
 }  // namespace pgn::cuda

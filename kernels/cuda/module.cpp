@@ -89,4 +89,7 @@ PYBIND11_MODULE(_cuda, module) {
   // CRF
 
   // ROUGE
+  PGN_BIND_LAUNCHER(rouge_ngrams);
+  PGN_BIND_LAUNCHER(rouge_lcs);
+  PGN_BIND_LAUNCHER(rouge_shared);
 }

@@ -11,17 +11,15 @@ from ._library import Kernel, public_op
 
 @Kernel
 def rouge_ngrams(targets: Tensor, predictions: Tensor, pad_id: int | None, n: int) -> Tensor:
-    return targets.new_empty((targets.shape[0], 3), dtype=torch.float32)
+    """Aligned pairs of rows `[B, L]`, or all pairs of sets `[B, N, L]`."""
+    shape = targets.shape
+    pairs = (shape[0],) if len(shape) == 2 else (shape[0], shape[1], predictions.shape[1])
+    return targets.new_empty((*pairs, 3), dtype=torch.float32)
 
 
 @Kernel
 def rouge_lcs(targets: Tensor, predictions: Tensor, pad_id: int | None) -> Tensor:
     return targets.new_empty((targets.shape[0], 3), dtype=torch.float32)
-
-
-@Kernel
-def rouge_pairwise(targets: Tensor, predictions: Tensor, pad_id: int | None, n: int) -> Tensor:
-    return targets.new_empty((*targets.shape[:2], predictions.shape[1], 3), dtype=torch.float32)
 
 
 @Kernel
@@ -35,7 +33,7 @@ def _as_ids(name: str, ids: Tensor, layout: str, like: Tensor | None = None) -> 
     shape = ids.shape
     if like is not None and shape[0] != like.shape[0]:
         raise ValueError(f"{name} must have a batch of {like.shape[0]}, got shape {list(shape)}")
-    if (shape[1] if len(shape) == 2 else shape[1] * shape[2]) > core.max_rouge_tokens:
+    if shape[1] > core.max_rouge_tokens or (len(shape) == 3 and shape[1] * shape[2] > core.max_rouge_tokens):
         raise ValueError(
             f"{name} may have {core.max_rouge_tokens} ids for each item of the batch, got shape {list(shape)}"
         )
@@ -75,7 +73,7 @@ def pairwise_rouge_n(targets: Tensor, predictions: Tensor, pad_id: int | None, n
     _check_integer("n", n, 1)
     if select("rouge", targets).is_reference:
         return reference.pairwise_rouge_n(targets, predictions, pad_id, n)
-    return rouge_pairwise(targets, predictions, pad_id, n)
+    return rouge_ngrams(targets, predictions, pad_id, n)
 
 
 @public_op
