@@ -83,7 +83,8 @@ struct Finisher {
 template <class T, class Graph, class Weight>
 void propagate(const Graph& graph, Weight weight, const Scales<T>& scales, const T* rows, const Finisher<T>& finish) {
   const int64_t channels = finish.channels;
-  for_each_node<T>(graph, 8 + channels / 8, [&](int64_t node, const Neighbours& found, Scratch<T>& scratch) {
+  const RowsRead<T> reads{rows, graph.nodes(), channels};
+  for_each_node(graph, 8 + channels / 8, reads, [&](int64_t node, const Neighbours& found, Scratch<T>& scratch) {
     T *const weights = scratch.reserve(found.count), *const out = finish.out + node * channels;
     for (int64_t edge = 0; edge < found.count; ++edge)
       weights[edge] = scales[node] * weight(node, found.nodes[edge], found.slots[edge]) * scales[found.nodes[edge]];
@@ -270,7 +271,7 @@ void gcn_edges<kIsa>(Array h, Array edge_weight, Array bias, Array mask, Array, 
       const ListedWeight<T> weight{edge_weight.as<T>(), graph.edges(), T(self_loop.value_or(0))};
       T* degrees = of_graph<T>(degree, b);
       if (degrees)
-        for_each_node<T>(graph, 5, [&](int64_t node, const Neighbours& found, Scratch<T>&) {
+        for_each_node(graph, 5, RowsRead<T>{}, [&](int64_t node, const Neighbours& found, Scratch<T>&) {
           double sum = 0;
           for (int64_t edge = 0; edge < found.count; ++edge) sum += weight(node, found.nodes[edge], found.slots[edge]);
           degrees[node] = T(sum);
@@ -305,7 +306,8 @@ void gcn_edges_backward<kIsa>(Array grad, Array h, Array edge_weight, Array mask
 
       std::fill_n(to_weight, weight.edges, T{0});
       const SortedEdges incoming(by_target, nodes, real, loops, keep_loops);
-      for_each_node<T>(incoming, 12 + channels / 8, [&](int64_t node, const Neighbours& found, Scratch<T>& room) {
+      const RowsRead<T> reads{rows, nodes, channels};
+      for_each_node(incoming, 12 + channels / 8, reads, [&](int64_t node, const Neighbours& found, Scratch<T>& room) {
         T* direct = room.reserve(found.count);
         double through = dot(rows + node * channels, to_h + node * channels, channels);
         for (int64_t edge = 0; edge < found.count; ++edge) {

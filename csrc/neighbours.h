@@ -105,6 +105,13 @@ class BitMatrix {
     return flipped;
   }
 
+  // A vector's worth of a row, from a multiple of the vector's length.
+  template <class T>
+  PGN_INLINE IntVec<T> lanes(int64_t row, int64_t first) const {
+    const auto word = IntLike<T>(bits_[row * words_ + (first >> 6)] >> (first & 63));
+    return (word & (1 << lane_numbers<T>())) != 0;
+  }
+
   PGN_INLINE void list(int64_t node, Neighbours& found) const {
     found.make_room(columns_);
     int64_t *const nodes = found.nodes, *const slots = found.slots, count = 0;
@@ -147,17 +154,33 @@ class BitMatrix {
   Buffer<uint64_t> bits_;
 };
 
-// Calls visit(node, neighbours, scratch) for each node. `edge_cost` is in cycles.
+// The rows that a walk reads for each neighbour.
+template <class T>
+struct RowsRead {
+  const T* data = nullptr;
+  int64_t count = 0, width = 0;
+
+  // The start of the first few; the processor's own prefetching then follows.
+  PGN_INLINE void prefetch(const Neighbours& found) const {
+    constexpr int64_t kCachedBytes = 4 << 20, kLine = 64 / sizeof(T);
+    if (count * width * int64_t{sizeof(T)} <= kCachedBytes) return;
+    for (int64_t edge = 0; edge < std::min<int64_t>(found.count, 24); ++edge)
+      for (int64_t at = 0; at < std::min(width, 4 * kLine); at += kLine)
+        __builtin_prefetch(data + found.nodes[edge] * width + at);
+  }
+};
+
+// Calls visit(node, neighbours, scratch) for each node, listing one node ahead. `edge_cost` is in cycles.
 template <class T, class Graph, class Visit>
-void for_each_node(const Graph& graph, int64_t edge_cost, Visit&& visit) {
+void for_each_node(const Graph& graph, int64_t edge_cost, const RowsRead<T> reads, Visit&& visit) {
   const int64_t nodes = graph.nodes();
   if (nodes == 0) return;
   parallel_for(nodes, (graph.edges() / nodes + 3) * edge_cost, [&](int64_t begin, int64_t end) {
-    Neighbours found;
+    Neighbours found[2];
     Scratch<T> scratch;
-    for (int64_t node = begin; node < end; ++node) {
-      graph.list(node, found);
-      visit(node, found, scratch);
+    for (int64_t node = begin; node <= end; ++node) {
+      if (node < end) graph.list(node, found[node & 1]), reads.prefetch(found[node & 1]);
+      if (node > begin) visit(node - 1, found[~node & 1], scratch);
     }
   });
 }

@@ -47,6 +47,23 @@ class RealRows {
   Buffer<int64_t> places_;
 };
 
+// out = a.T @ b. When out is small and the rows are many, each thread takes rows, so that they are read only once.
+template <class T>
+void sum_outer_products(const T* a, const T* b, int64_t rows, int64_t a_width, int64_t b_width, T* out) {
+  const auto sum = [&](int64_t first, int64_t count, T* to) {
+    sum_tiles(TiledSum<T>{Matrix<T>{a + first * a_width, a_width}.transposed(), {b + first * b_width, b_width}, a_width,
+                          count, b_width, to, b_width});
+  };
+  constexpr int64_t kRun = 512;
+  const int64_t size = a_width * b_width, runs = ceil_div(rows, kRun);
+  if (runs < 8 || size > 128 * 128) return sum(0, rows, out);
+  const Buffer<T> parts(runs * size);
+  parallel_for(runs, kRun * size / 32, [&](int64_t begin, int64_t end) {
+    for (int64_t run = begin; run < end; ++run) sum(run * kRun, std::min(kRun, rows - run * kRun), &parts[run * size]);
+  });
+  sum_over_rows(runs, size, out, [&](int64_t run, T* sums) { add_scaled(sums, T{1}, &parts[run * size], size); });
+}
+
 int64_t count_rows(const Array& x) {
   int64_t rows = 1;
   for (int axis = 0; axis + 1 < x.rank; ++axis) rows *= x.shape[axis];
@@ -76,8 +93,7 @@ void project_rows_backward<kIsa>(Array grad, Array x, Array weight, Array mask, 
     const Matrix<T> g{real.read(grad.as<T>(), outputs, grad_copy), outputs};
     if (grad_x) real.multiply(g, {weight.as<T>(), inputs}, outputs, inputs, grad_x.as<T>());
     if (!grad_weight) return;
-    const Matrix<T> rows{real.read(x.as<T>(), inputs, x_copy), inputs};
-    sum_tiles(TiledSum<T>{g.transposed(), rows, outputs, real.count(), inputs, grad_weight.as<T>(), inputs});
+    sum_outer_products(g.data, real.read(x.as<T>(), inputs, x_copy), real.count(), outputs, inputs, grad_weight.as<T>());
   });
 }
 

@@ -91,5 +91,7 @@ def assert_close(ours, expected, tolerance):
             assert_close(one, other, tolerance)
         return
     expected = torch.as_tensor(expected, dtype=torch.float64).cpu()
-    size = max(1, *expected.nan_to_num(0, 0, 0).abs().flatten().topk(min(1, expected.numel())).values.tolist(), 1)
+    size = max(
+        1, *expected.nan_to_num(0, 0, 0).abs().flatten().topk(min(1, expected.numel())).values.tolist(), 1
+    )
     torch.testing.assert_close(ours.double().cpu(), expected, rtol=0, atol=tolerance * size, equal_nan=True)

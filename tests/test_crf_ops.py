@@ -265,7 +265,9 @@ LAYOUTS = {
 def test_any_strides(kernel_device, layout):
     chain = random_chain(5, 6, 7, "holes").to(kernel_device)
     tags = random_tags(chain).to(kernel_device)
-    assert_close(results(ops, chain.map(LAYOUTS[layout]), LAYOUTS[layout](tags)), results(ops, chain, tags), 0)
+    assert_close(
+        results(ops, chain.map(LAYOUTS[layout]), LAYOUTS[layout](tags)), results(ops, chain, tags), 0
+    )
 
 
 def test_expanded_inputs(kernel_device):
@@ -330,6 +332,8 @@ def test_ignore_index_masks_its_position(kernel_device):
     ids=["likelihood", "marginals", "viterbi", "nbest"],
 )
 def test_gradcheck(device, op):
-    chain = random_chain(2, 4, 3, dtype=torch.float64)._replace(mask=torch.tensor([[1, 0, 1, 1], [0, 1, 1, 0]]))
+    chain = random_chain(2, 4, 3, dtype=torch.float64)._replace(
+        mask=torch.tensor([[1, 0, 1, 1], [0, 1, 1, 0]])
+    )
     chain = chain.to(device).leaves()
     assert torch.autograd.gradcheck(lambda *floats: op(Chain(*floats, chain.mask)), chain[:4], fast_mode=True)

@@ -72,7 +72,9 @@ class CRF(nn.Module):
             raise ValueError(f"invalid reduction: {reduction}")
         emissions, transitions, start, end, mask = self._op_inputs(emissions, mask)
         tags = tags if self.batch_first else tags.t()
-        likelihood = ops.crf_log_likelihood(emissions, tags, transitions, start, end, mask, self.ignore_index, True)
+        likelihood = ops.crf_log_likelihood(
+            emissions, tags, transitions, start, end, mask, self.ignore_index, True
+        )
         if reduction == "sum":
             return likelihood.sum()
         if reduction == "mean":
@@ -143,7 +145,11 @@ class CRF(nn.Module):
         if transition_penalty is not None:
             start_penalty, end_penalty = self.start_penalty, self.end_penalty
             assert start_penalty is not None and end_penalty is not None
-            transitions, start, end = transitions + transition_penalty, start + start_penalty, end + end_penalty
+            transitions, start, end = (
+                transitions + transition_penalty,
+                start + start_penalty,
+                end + end_penalty,
+            )
         # The ops refuse to mix float64 with other types, where pytorch-crf promotes.
         if emissions.dtype == torch.float64:
             transitions, start, end = transitions.double(), start.double(), end.double()
@@ -162,7 +168,9 @@ class CRF(nn.Module):
         pairs = [[edge if tag is None else tag for tag in pair] for pair in self.forbidden]
         table = torch.zeros(edge + 1, edge + 1, dtype=like.dtype, device="cpu")
         table[torch.tensor(pairs, device="cpu").unbind(1)] = -math.inf
-        for name, part in zip(_PENALTIES, (table[:edge, :edge], table[edge, :edge], table[:edge, edge]), strict=True):
+        for name, part in zip(
+            _PENALTIES, (table[:edge, :edge], table[edge, :edge], table[:edge, edge]), strict=True
+        ):
             setattr(self, name, part.contiguous().to(like.device, copy=True))
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:

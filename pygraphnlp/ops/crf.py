@@ -159,7 +159,9 @@ def _posteriors_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 crf_forward.register_gradient(_save_likelihood, _likelihood_backward)
 crf_best_paths.register_gradient(_save_paths, _path_scores_backward)
-crf_posteriors.register_gradient(lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:5]), _posteriors_backward)
+crf_posteriors.register_gradient(
+    lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:5]), _posteriors_backward
+)
 
 
 def _prepare(
@@ -270,7 +272,9 @@ def crf_log_likelihood(
     real = torch.ones_like(tags, dtype=torch.bool) if ignore_index is None else tags != ignore_index
     real = real if mask is None else real & mask.bool()
     count = emissions.shape[2]
-    _require(~real | ((tags >= 0) & (tags < count)), f"tags must be in [0, {count}) at real positions", validate)
+    _require(
+        ~real | ((tags >= 0) & (tags < count)), f"tags must be in [0, {count}) at real positions", validate
+    )
     return reference.crf_log_likelihood(inputs[0], tags, *inputs[1:4], real)
 
 

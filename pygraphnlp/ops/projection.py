@@ -14,8 +14,8 @@ from ._library import Kernel, needs_gradient, public_op
 
 # In multiply-adds. Below the first, a call to a kernel of ours costs more than it saves. From the second on,
 # oneDNN earns back the code that it generates for each new shape.
-SMALLEST_FOR_KERNEL = 2**19
-SMALLEST_FOR_ONEDNN = 2**28
+SMALLEST_FOR_KERNEL = 2**18
+SMALLEST_FOR_ONEDNN = 2**31
 
 
 @Kernel
