@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from pygraphnlp import ops, reference
 from pygraphnlp.ops import _backends
 
-from .conftest import needs_cuda
+from . import emulation
+from .conftest import EMULATED, needs_cuda
 
 EXTREME_IDS = [0, 1, -1, -100, 2**32, 2**32 + 1, 2**53, 2**53 + 1, 2**63 - 1, -(2**63)]
 OPS = ["rouge_n", "rouge_l", "pairwise_rouge_n", "shared_token_count"]
@@ -132,7 +133,8 @@ def test_rouge_l_of_nearly_equal_texts(kernel_device):
 
 
 @pytest.mark.parametrize(
-    "shape", [(1, 1, 1, 5, 5), (3, 2, 3, 20, 31), (2, 35, 67, 21, 40), (1, 9, 33, 600, 290), (1, 1, 70, 9, 9)]
+    "shape",
+    [(1, 1, 1, 5, 5), (3, 2, 3, 20, 31), (2, 35, 67, 21, 40), (1, 9, 33, 600, 290), (1, 301, 70, 9, 9)],
 )
 @pytest.mark.parametrize("n", [1, 2, 4])
 def test_all_pairs(kernel_device, shape, n):
@@ -155,11 +157,14 @@ def test_n_up_to_and_past_the_length(kernel_device, n):
 
 
 def test_colliding_hashes_change_no_count(kernel_device):
-    """The Thue-Morse sequence and its complement have the same polynomial hash modulo 2**64, whatever the base."""
+    """The Thue-Morse sequence and its complement share their polynomial hashes modulo 2**64."""
     sequence = torch.tensor([[position.bit_count() % 2 for position in range(2048)]])
     assert_gives(torch.zeros(1, 3), ops.rouge_n, kernel_device, sequence, 1 - sequence, None, 2048)
     separator = torch.tensor([[2]])
-    both = torch.cat([sequence, separator, 1 - sequence], 1), torch.cat([1 - sequence, -separator, sequence], 1)
+    both = (
+        torch.cat([sequence, separator, 1 - sequence], 1),
+        torch.cat([1 - sequence, -separator, sequence], 1),
+    )
     assert_gives(torch.full((1, 3), 2 / 2050), ops.rouge_n, kernel_device, *both, None, 2048)
 
 
@@ -214,6 +219,25 @@ def test_a_kernel_runs(device, name):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         getattr(ops, name)(*ids, 0)
     assert any(event.name.startswith("pygraphnlp_kernels::rouge") for event in profile.events())
+
+
+@pytest.mark.parametrize("kernel_device", [EMULATED], indirect=True)
+@pytest.mark.parametrize(
+    ("name", "shapes", "launches", "block_width"),
+    [
+        pytest.param("rouge_n", [(3, 33), (3, 31)], 1, 32, id="a warp for each pair"),
+        pytest.param("rouge_n", [(3, 700), (3, 1100)], 1, 288, id="a block for each pair"),
+        pytest.param("rouge_n", [(3, 9000), (3, 7001)], 5, 32, id="an index, in parts"),
+        pytest.param("pairwise_rouge_n", [(3, 2, 20), (3, 3, 31)], 1, 32, id="small sets"),
+        pytest.param("pairwise_rouge_n", [(2, 35, 21), (2, 67, 40)], 3, 32, id="an index"),
+        pytest.param("rouge_l", [(3, 64), (3, 256)], 1, 32, id="one tile"),
+        pytest.param("rouge_l", [(3, 700), (3, 530)], 2 + 9, 32, id="five tiles a side"),
+    ],
+)
+def test_the_shapes_above_reach_each_gpu_path(kernel_device, name, shapes, launches, block_width):
+    emulation.launches()
+    getattr(ops, name)(*(random_ids(*shape) for shape in shapes), 0)
+    assert emulation.launches() == (launches, block_width)
 
 
 @pytest.mark.parametrize("name", OPS)
@@ -279,6 +303,22 @@ class TestRegistration:
 
 @pytest.mark.cuda
 @needs_cuda
+def test_more_than_2_to_the_31_elements():
+    if torch.cuda.mem_get_info()[0] < 30 * 2**30:
+        pytest.skip("needs 30 GiB")
+    ids = random_ids(2, 1, 28_000, 8).cuda()
+    scores = ops.pairwise_rouge_n(*ids, 0)
+    assert torch.equal(scores[:, -3:], reference.pairwise_rouge_n(ids[0, :, -3:], ids[1], 0))
+    del scores
+    ids = random_ids(4, 64).cuda().repeat(2**23 + 1, 1)
+    for name in "rouge_n", "rouge_l":
+        assert torch.equal(
+            getattr(ops, name)(ids[1:], ids[:-1], 0)[-3:], getattr(reference, name)(ids[1:4], ids[:3], 0)
+        )
+
+
+@pytest.mark.cuda
+@needs_cuda
 @pytest.mark.parametrize(("rows", "length"), [(3, 12), (3, 700), (400, 20), (2, 9000)])
 class TestOnTheGpu:
     def test_graph_capture(self, rows, length):
@@ -289,7 +329,8 @@ class TestOnTheGpu:
             results = all_ops(*ids, 0)
         for _ in range(2):
             fresh = inputs_for("pairwise_rouge_n", "cpu", rows, length)
-            torch._foreach_copy_(ids, fresh)
+            for side, values in zip(ids, fresh, strict=True):
+                side.copy_(values)
             graph.replay()
             torch.testing.assert_close(results, all_ops(*fresh, 0), rtol=0, atol=0, check_device=False)
 

@@ -100,7 +100,7 @@ void rouge_lcs(Array target_ids, Array prediction_ids, std::optional<int64_t> pa
     return launch_warps(short_lcs_kernel, targets.count, ids * sizeof(int64_t), targets, predictions, scores.as<float>());
 
   Axis down{{targets}}, across{{predictions}};
-  Arena([&](Arena& arena) {
+  Arena::allocate([&](Arena& arena) {
     for (Axis* axis : {&down, &across}) {
       axis->words = divide_up(axis->texts.source.width, kWarp);
       arena.take(axis->texts);

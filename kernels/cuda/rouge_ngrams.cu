@@ -274,7 +274,7 @@ void score_with_index(const PaddedRows& targets, const PaddedRows& predictions, 
   const int rows_each = int(std::clamp<int64_t>(waves / 2, 1, kMostRowsEach));
   const int parts = waves ? 1 : std::max(1, targets.width / kIdsPerPart);
   int* totals = nullptr;
-  Arena([&](Arena& arena) {
+  Arena::allocate([&](Arena& arena) {
     for (Tagged* side : {&index.targets, &index.predictions}) {
       const int64_t positions = side->texts.source.count * side->texts.source.width;
       arena.take(side->texts);

@@ -83,24 +83,32 @@ struct Texts {
   __device__ const int64_t* operator[](int64_t row) const { return tokens + row * source.width; }
 };
 
-// Carves one allocation into arrays, as each allocation costs microseconds. Lay them out twice: first to measure.
+// Carves one allocation into arrays, as each allocation costs microseconds.
 class Arena {
  public:
+  // Calls lay_out(arena) twice: to measure, and then to hand out the arrays.
   template <class LayOut>
-  explicit Arena(LayOut&& lay_out) {
-    lay_out(*this);
-    const int64_t zeroed = zeroed_;
-    memory_ = workspace<char>(zeroed_ + dirty_);
-    zeroed_ = 0, dirty_ = zeroed;
-    lay_out(*this);
-    if (zeroed) check(cudaMemsetAsync(memory_, 0, zeroed, current_stream()));
+  static void allocate(LayOut&& lay_out) {
+    Arena sizes, arena;
+    lay_out(sizes);
+    arena.memory_ = workspace<char>(sizes.zeroed_ + sizes.dirty_);
+    arena.dirty_ = sizes.zeroed_;
+    lay_out(arena);
+    if (arena.zeroed_) check(cudaMemsetAsync(arena.memory_, 0, arena.zeroed_, current_stream()));
   }
 
   template <class T>
   void take(T*& array, int64_t count, bool zeros = false) {
+    const int64_t bytes = count * sizeof(T);
+#ifdef __SANITIZE_ADDRESS__
+    // Apart, so that an overrun from one array into the next is caught.
+    array = workspace<T>(count);
+    if (zeros) check(cudaMemsetAsync(array, 0, bytes, current_stream()));
+#else
     int64_t& used = zeros ? zeroed_ : dirty_;
     array = memory_ ? reinterpret_cast<T*>(memory_ + used) : nullptr;
-    used += divide_up<int64_t>(count * sizeof(T), kAlignment) * kAlignment;
+    used += divide_up(bytes, kAlignment) * kAlignment;
+#endif
   }
 
   void take(Texts& texts) {

@@ -44,3 +44,10 @@ def cuda_module():
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def launches():
+    """How many kernels were launched since the last call, and the last one's `blockDim.x`."""
+    count, width = ctypes.c_int(), ctypes.c_int()
+    ctypes.CDLL(cuda_module().__file__).describe_launches(ctypes.byref(count), ctypes.byref(width))
+    return count.value, width.value

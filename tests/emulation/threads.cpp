@@ -50,6 +50,7 @@ Context scheduler;
 const std::function<void()>* kernel_body;
 int thread_count, votes, votes_counted;
 const char* failure;
+int launch_count;
 
 // swapcontext makes a system call, which would be most of a test's time. These builtins only move registers.
 [[gnu::noinline, gnu::no_sanitize_address]] void jump(Context& to, ucontext_t* first_entry) {
@@ -192,6 +193,7 @@ cudaError_t run(void* kernel, dim3 grid, dim3 block, size_t shared_bytes, const 
   std::vector<unsigned char> shared(shared_bytes);
   dynamic_shared_memory = shared.data();
   kernel_body = &body;
+  ++launch_count;
   blockDim = block;
   gridDim = grid;
   for (unsigned index = 0; index < grid.x; ++index) {
@@ -200,6 +202,11 @@ cudaError_t run(void* kernel, dim3 grid, dim3 block, size_t shared_bytes, const 
     run_block(backwards = !backwards);
   }
   return cudaSuccess;
+}
+
+extern "C" [[gnu::visibility("default")]] void describe_launches(int* count, int* last_block_width) {
+  *count = std::exchange(launch_count, 0);
+  *last_block_width = int(blockDim.x);
 }
 
 }  // namespace emulation

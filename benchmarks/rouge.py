@@ -1,0 +1,131 @@
+"""ROUGE from text against rouge-score and rouge-score-rs. On a GPU, the ops on ids against PyTorch."""
+
+import random
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pygraphnlp import ops
+from pygraphnlp.rouge import PAD_ID, RougeScorer
+
+from . import rouge_in_torch as plain
+from .case import Case, Setting, assert_agree
+
+SUMMARY_TYPES = ["rouge1", "rouge2", "rougeL", "rougeLsum"]
+MOST_SENTENCES_FOR_ROUGE_SCORE = 1000  # past this it would take most of the run
+
+
+def cases(setting: Setting) -> Iterator[Case]:
+    sentences = [text for document in setting.documents for text in (*document.review, *document.rebuttal)]
+    return _id_cases(sentences, setting) if setting.on_gpu else _text_cases(sentences, setting)
+
+
+def _passages(sentences: list[str], count: int, length: int, seed: int) -> list[str]:
+    starts = random.Random(seed).choices(range(len(sentences)), k=count)
+    return ["\n".join(sentences[(start + i) % len(sentences)] for i in range(length)) for start in starts]
+
+
+def _check_scores(ours: dict[str, Tensor], theirs: list[dict[str, Any]]) -> None:
+    for name, scores in ours.items():
+        assert_agree(scores, torch.tensor([one[name] for one in theirs]))
+
+
+def _text_case(
+    work: str,
+    shape: str,
+    types: list[str],
+    targets: list[str],
+    predictions: list[str],
+    all_pairs: bool = False,
+) -> Case:
+    import rouge_score_rs
+    from rouge_score import rouge_scorer
+
+    stem = types == SUMMARY_TYPES
+    ours = RougeScorer(types, stem, tokenizer="rouge-score")
+    # The peers have no call for all pairs. Listing the pairs for them is not timed.
+    left = [target for target in targets for _ in predictions] if all_pairs else targets
+    right = predictions * len(targets) if all_pairs else predictions
+    peers = {"rouge-score-rs": partial(rouge_score_rs.RougeScorer(types, stem).score_batch, left, right)}
+    if sum(text.count("\n") + 1 for text in left) <= MOST_SENTENCES_FOR_ROUGE_SCORE:
+        score = rouge_scorer.RougeScorer(types, stem).score
+        peers["rouge-score"] = partial(lambda: list(map(score, left, right)))
+    call = partial(ours.score_matrix if all_pairs else ours.score_batch, targets, predictions)
+    moved = sum(map(len, targets + predictions)) + 12 * len(types) * len(left)
+    return Case(work, shape, call, dict(peers), flops=0, bytes=moved, check=_check_scores)
+
+
+def _text_cases(sentences: list[str], setting: Setting) -> Iterator[Case]:
+    def sides(count: int, length: int) -> tuple[list[str], list[str]]:
+        return _passages(sentences, count, length, 0), _passages(sentences, count, length, 1)
+
+    by_size = sorted(setting.documents, key=lambda document: len(document.review) * len(document.rebuttal))
+    median = by_size[len(by_size) // 2]
+    for (targets, predictions), length in (
+        ((median.review, median.rebuttal), 1),
+        (sides(150, 1), 1),
+        (sides(24, 20), 20),
+    ):
+        shape = f"N={len(targets)} M={len(predictions)} sentences={length}"
+        yield _text_case("ROUGE-2, all pairs", shape, ["rouge2"], targets, predictions, all_pairs=True)
+    for work, types, sizes in (
+        (
+            "ROUGE-2, aligned pairs",
+            ["rouge2"],
+            [(1, 1), (32, 1), (1000, 1), (20000, 1), (200, 20), (2, 2000)],
+        ),
+        ("ROUGE-L, aligned pairs", ["rougeL"], [(1000, 1), (200, 20)]),
+        ("ROUGE-1, 2, L, Lsum, stemmed", SUMMARY_TYPES, [(16, 3), (1000, 3)]),
+    ):
+        for count, length in sizes:
+            yield _text_case(work, f"B={count} sentences={length}", types, *sides(count, length))
+
+
+def _id_cases(sentences: list[str], setting: Setting) -> Iterator[Case]:
+    def sides(*shape: int) -> list[Tensor]:
+        """About enough sentences to fill the width, cut or padded to it as a model's batch would be."""
+        *counts, width = shape
+        count = torch.Size(counts).numel()
+        texts = (_passages(sentences, count, max(1, width // 24), seed) for seed in (0, 1))
+        padded = (
+            torch.nn.functional.pad(ids, (0, width - ids.shape[1])) for ids in RougeScorer([]).encode(*texts)
+        )
+        return [ids.view(shape).to(setting.device) for ids in padded]
+
+    def case(
+        work: str, op: Callable[..., Tensor], shape: tuple[int, ...], **peers: Callable[..., Tensor]
+    ) -> Case:
+        ids = sides(*shape)
+        calls: dict[str, Any] = {f"torch, {name}": partial(peer, *ids) for name, peer in peers.items()}
+        if setting.compile:
+            for name, peer in peers.items():
+                calls[f"torch.compile, {name}"] = partial(plain.compiled(peer), *ids)
+        ours = partial(op, *ids, PAD_ID)
+        names = "BL" if len(shape) == 2 else "BNL"
+        return Case(
+            work,
+            " ".join(f"{name}={size}" for name, size in zip(names, shape, strict=True)),
+            ours,
+            calls,
+            flops=0,
+            bytes=2 * ids[0].nbytes + ours().nbytes,
+            check=lambda ours, theirs: assert_agree(ours.float(), theirs.float()),
+        )
+
+    for shape in (32, 40), (200_000, 64), (4096, 512):
+        yield case(
+            "rouge_n", ops.rouge_n, shape, comparing=plain.rouge_2_comparing, sorting=plain.rouge_2_sorting
+        )
+    yield case("rouge_n", ops.rouge_n, (2, 100_000), sorting=plain.rouge_2_sorting)
+    for shape in (32, 40), (200_000, 64), (256, 512):
+        yield case("rouge_l", ops.rouge_l, shape, rows=plain.rouge_l_by_rows)
+    for work, op, comparing, product in (
+        ("pairwise_rouge_n", ops.pairwise_rouge_n, plain.pairwise_comparing, plain.pairwise_product),
+        ("shared_token_count", ops.shared_token_count, plain.shared_comparing, plain.shared_product),
+    ):
+        for sets in (1, 24, 40), (64, 48, 40):
+            yield case(work, op, sets, comparing=comparing, product=product)
+        yield case(work, op, (1, 4096, 40), product=product)
