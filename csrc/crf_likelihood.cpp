@@ -64,7 +64,7 @@ void multiply(Columns<T, OneVector> columns, const T* rows, int count, const T* 
   with_constant<kGroup>(count, [&](auto height) PGN_INLINE_LAMBDA {
     for (int first = 0; first < columns.tags; first += band)
       columns.template each_run<kTileVectors>([&](int column, auto vectors) PGN_INLINE_LAMBDA {
-        Vec<T> sums[decltype(height)::value][vectors];
+        Vec<T> sums[decltype(height)::value][decltype(vectors)::value];
         const auto each_sum = [&](auto body) PGN_INLINE_LAMBDA {
           unroll<height>([&](auto r) PGN_INLINE_LAMBDA {
             unroll<vectors>([&](auto v) PGN_INLINE_LAMBDA { body(sums[r][v], out + r * size + column + v * kLanes<T>); });
