@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pygraphnlp import ops
 
-from .case import Case, Setting
+from .case import Call, Case, Setting, assert_agree
 from .graphs import compiled, forward_and_backward, passage_mask
 
 SHAPES = [(1, 40, 128), (8, 47, 768), (32, 64, 256), (3, 211, 300), (4, 512, 768)]
@@ -25,14 +25,6 @@ def peer(x: Tensor, p: int, mask: Tensor | None) -> Tensor:
     return (1 - (d - low) / (high - low)) * real
 
 
-def _check(ours: Tensor | tuple[Tensor, ...], theirs: Tensor | tuple[Tensor, ...]) -> None:
-    """torch's L2 diagonal is off by up to 0.1% of the range, and so is its minimum: it can agree no better."""
-    pairs = [(ours, theirs)] if isinstance(ours, Tensor) else zip(ours, theirs, strict=True)
-    for one, other in pairs:
-        error = torch.linalg.vector_norm(one - other) / torch.linalg.vector_norm(one)
-        assert error < 1e-2, f"relative error {error:.1e}"
-
-
 def cases(setting: Setting) -> Iterator[Case]:
     inputs: list[tuple[tuple[int, ...], Tensor | None]]
     inputs = [(shape, None) for shape in (GPU_SHAPES if setting.on_gpu else SHAPES)]
@@ -43,18 +35,18 @@ def cases(setting: Setting) -> Iterator[Case]:
     for p in (1, 2):
         for (batch, nodes, width), mask in inputs:
             x = torch.randn(batch, nodes, width, device=setting.device, requires_grad=True)
-            peers = {"torch.cdist": partial(peer, x, p, mask)}
+            peers: dict[str, Call] = {"torch.cdist": partial(peer, x, p, mask)}
             if setting.on_gpu and setting.compile:
-                peers["compiled cdist"] = compiled(peer, x, p, mask)  # type: ignore[assignment]
+                peers["compiled cdist"] = compiled(peer, x, p, mask)
             pairs = batch * nodes**2 if mask is None else int(mask.sum(1).square().sum())
             forward = Case(
                 f"L{p} adjacency",
                 f"B={batch} N={nodes} D={width}",
                 partial(ops.minmax_adjacency, x, p=p, mask=mask),
-                dict(peers),
+                peers,
                 flops=pairs * width,  # a multiply-add for each coordinate of each unordered pair
                 bytes=x.nbytes + 4 * batch * nodes**2,
+                # torch's L2 diagonal, and so its minimum, is off by about 0.1% of the range.
+                check=assert_agree if p == 1 else partial(assert_agree, tolerance=1e-2),
             )
-            if p == 2:
-                forward = Case(**vars(forward) | {"check": _check})
             yield from forward_and_backward(forward, [x], 2 * pairs * width)

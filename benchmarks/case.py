@@ -29,15 +29,15 @@ class Setting:
         return self.device == "cuda"
 
 
-def assert_agree(ours: Any, theirs: Any) -> None:
+def assert_agree(ours: Any, theirs: Any, tolerance: float = 1e-3) -> None:
     """Tensors, or sequences of them, agree to within float32 rounding of the whole result."""
     if not isinstance(ours, Tensor):
         for one, other in zip(ours, theirs, strict=True):
-            assert_agree(one, other)
+            assert_agree(one, other, tolerance)
         return
     error = torch.linalg.vector_norm(ours.detach() - theirs.detach().reshape(ours.shape))
     size = torch.linalg.vector_norm(theirs.detach())
-    if not error <= 1e-3 * size:
+    if not error <= tolerance * size:
         raise AssertionError(f"relative error {error / size:.1e}")
 
 

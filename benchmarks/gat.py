@@ -43,5 +43,12 @@ def _flex_peer(layer: Any, x: Tensor, adj: Tensor) -> dict[str, Call]:
     return {"FlexAttention": compiled(attend, x)}
 
 
-_makers = map(_with_heads, (nn.DenseGATConv, nn.GATConv, pyg.DenseGATConv, pyg.GATConv))
-cases = partial(layer_cases, Layers("GAT", *_makers, gpu_peers=_flex_peer))  # type: ignore[misc]
+LAYERS = Layers(
+    "GAT",
+    _with_heads(nn.DenseGATConv),
+    _with_heads(nn.GATConv),
+    _with_heads(pyg.DenseGATConv),
+    _with_heads(pyg.GATConv),
+    _flex_peer,
+)
+cases = partial(layer_cases, LAYERS)

@@ -1,6 +1,6 @@
 """What the dense layers share, and what the edge-list layers share."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -9,7 +9,8 @@ from ._linear import Linear
 
 
 class DenseLayer(torch.nn.Module):
-    lin: Linear  # or whatever module a user puts there
+    if TYPE_CHECKING:  # TorchScript would take the annotation for an attribute's type
+        lin: Linear  # or whatever module a user puts there
 
     def _project(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """`lin(x)` with a batch dimension, and the mask as `[B,N]`."""

@@ -49,7 +49,7 @@ class DenseGATConv(DenseLayer):
         self.att_src = Parameter(torch.empty(1, 1, heads, out_channels))
         self.att_dst = Parameter(torch.empty(1, 1, heads, out_channels))
         width = heads * out_channels if concat else out_channels
-        self.register_parameter("bias", Parameter(torch.empty(width)) if bias else None)
+        self.bias = Parameter(torch.empty(width)) if bias else None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -76,7 +76,7 @@ class DenseGATConv(DenseLayer):
         att_dst = self.att_dst.reshape(self.heads, self.out_channels)
         slope, dropout = float(self.negative_slope), float(self.dropout) if self.training else 0.0
         seed = draw_seed(h.device) if dropout > 0 else None
-        bias: Tensor | None = self.bias
+        bias = self.bias
         out = gat_aggregate(
             h, adj, att_src, att_dst, mask, add_loop, slope, dropout, bias if self.concat else None, seed
         )
@@ -143,11 +143,10 @@ class GATConv(EdgeListLayer):
         self.att_src = Parameter(torch.empty(1, heads, out_channels))
         self.att_dst = Parameter(torch.empty(1, heads, out_channels))
         self.lin_edge = None if edge_dim is None else make_linear(edge_dim, width)
-        self.register_parameter(
-            "att_edge", None if edge_dim is None else Parameter(torch.empty_like(self.att_src))
+        self.att_edge = None if edge_dim is None else Parameter(torch.empty_like(self.att_src)
         )
         self.res = make_linear(target_width, out_width) if residual else None
-        self.register_parameter("bias", Parameter(torch.empty(out_width)) if bias else None)
+        self.bias = Parameter(torch.empty(out_width)) if bias else None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -177,13 +176,13 @@ class GATConv(EdgeListLayer):
             raise NotImplementedError("flow='target_to_source' is not supported on bipartite input")
         residual = None if self.res is None or x_target is None else self.res(x_target)
         edges = as_edge_index(self._directed(edge_index), x_source)
-        h, att_src, att_dst, target_scores = self._project(x_source, x_target, size, reverse)
+        h, att_src, att_dst, target_scores = self._project(x_source, x_target, size)
         targets = h.shape[-3] if target_scores is None else target_scores.shape[-2]
         loops = torch.sym_min(h.shape[-3], targets)
 
         dropout = self.dropout if self.training else 0.0
         shared = h, edges, att_src, att_dst, None, self.add_self_loops, self.negative_slope, dropout
-        extra = {
+        extra: dict[str, Any] = {
             "seed": draw_seed(h.device) if dropout > 0 else None,
             "edge_scores": self._edge_scores(edge_attr, edges.flip(0) if reverse else edges, targets, loops),
             "target_scores": target_scores,
@@ -204,11 +203,7 @@ class GATConv(EdgeListLayer):
         return out, (edges.flip(0) if reverse else edges, weights)
 
     def _project(
-        self,
-        x_source: Tensor,
-        x_target: Tensor | None,
-        size: tuple[int | None, int | None] | None,
-        reverse: bool,
+        self, x_source: Tensor, x_target: Tensor | None, size: tuple[int | None, int | None] | None
     ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
         """The op's h, att_src, att_dst and target_scores."""
         if x_source.dim() not in (2, 3):
@@ -220,23 +215,20 @@ class GATConv(EdgeListLayer):
                 )
 
         shape = self.heads, self.out_channels
-        lin = self.lin
-        sender: Any = (self.lin_src if lin is None else lin), self.att_src.reshape(shape)
-        receiver: Any = (self.lin_dst if lin is None else lin), self.att_dst.reshape(shape)
-        if reverse:
-            sender, receiver = receiver, sender
-        h = sender[0](x_source).unflatten(-1, shape)
+        att_src, att_dst = self.att_src.reshape(shape), self.att_dst.reshape(shape)
+        lin: Any = self.lin
+        h = (self.lin_src if lin is None else lin)(x_source).unflatten(-1, shape)  # type: ignore[misc]
         if x_target is x_source and lin is not None:
-            return h, sender[1], receiver[1], None
+            return h, att_src, att_dst, None
         if x_target is not None:
-            return h, sender[1], None, _score(*receiver, x_target)
+            return h, att_src, None, _score(self.lin_dst if lin is None else lin, att_dst, x_target)  # type: ignore[arg-type]
         targets = h.shape[-3] if size is None or size[1] is None else size[1]
-        return h, sender[1], None, h.new_zeros(*h.shape[:-3], targets, self.heads)
+        return h, att_src, None, h.new_zeros(*h.shape[:-3], targets, self.heads)
 
     def _edge_scores(
         self, edge_attr: Tensor | None, edges: Tensor, targets: int, loops: int
     ) -> Tensor | None:
-        if edge_attr is None or self.lin_edge is None:
+        if edge_attr is None or self.lin_edge is None or self.att_edge is None:
             return None
         if edge_attr.dim() == 1:
             edge_attr = edge_attr.unsqueeze(1)

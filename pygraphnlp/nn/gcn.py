@@ -22,7 +22,7 @@ class DenseGCNConv(DenseLayer):
         self.out_channels = out_channels
         self.improved = improved
         self.lin = make_linear(in_channels, out_channels)
-        self.register_parameter("bias", Parameter(torch.empty(out_channels)) if bias else None)
+        self.bias = Parameter(torch.empty(out_channels)) if bias else None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -68,7 +68,7 @@ class GCNConv(EdgeListLayer):
         self.add_self_loops = normalize if add_self_loops is None else add_self_loops
         self.normalize = normalize
         self.lin = make_linear(in_channels, out_channels)
-        self.register_parameter("bias", Parameter(torch.empty(out_channels)) if bias else None)
+        self.bias = Parameter(torch.empty(out_channels)) if bias else None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

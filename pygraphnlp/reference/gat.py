@@ -9,7 +9,7 @@ from ._graph import allowed_pairs, in_full_precision, self_pairs, sum_by, take, 
 
 def draw_seed(device: torch.device) -> Tensor:
     """The one random number behind a call's dropout. A tensor, so that drawing it does not wait for a GPU."""
-    return torch.randint(2**32, (1,), device=device)
+    return torch.randint(1 << 32, (1,), device=device)
 
 
 def _mix(bits: Tensor) -> Tensor:
