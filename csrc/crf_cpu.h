@@ -22,10 +22,13 @@ struct Columns {
 
   // Calls body(column, count) on runs of up to Most vectors, with `count` a compile-time constant.
   template <int Most, class Body>
-  PGN_INLINE void each_run(Body&& body) const {
-    for (int column = 0; column < padded(); column += Most * kLanes<T>)
+  PGN_INLINE void each_run(bool backwards, Body&& body) const {
+    constexpr int kRun = Most * kLanes<T>;
+    for (int done = 0; done < padded(); done += kRun) {
+      const int column = backwards ? (padded() - 1) / kRun * kRun - done : done;
       with_constant<OneVector ? 1 : Most>((padded() - column) / kLanes<T>,
                                           [&](auto count) PGN_INLINE_LAMBDA { body(column, count); });
+    }
   }
 
   // From a row that has no padding.

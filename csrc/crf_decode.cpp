@@ -1,4 +1,6 @@
 // Viterbi and n-best on the CPU. The forward pass keeps only scores; the trace back finds where each came from.
+#include <numeric>
+
 #include "crf_cpu.h"
 #include "crf_paths.h"
 
@@ -58,7 +60,9 @@ class Decoder {
         sources_(OneVector ? Buffer<int>() : Buffer<int>(problem.tags)),
         shifted_(&scores_[problem.length * columns.padded()]),
         lattice_{problem,          0, 0, positions_.data(), scores_.data(), columns.padded(), shifted_ + columns.padded(),
-                 moves.by_target.data(), 1, columns.padded()} {}
+                 moves.by_target.data(), 1, columns.padded()} {
+    if (!OneVector) std::iota(sources_.data(), sources_.data() + problem.tags, 0);
+  }
 
   void decode(int64_t row, int64_t* tags, T* scores) {
     std::fill_n(tags, n_ * problem_.length, -1);
@@ -141,7 +145,7 @@ class Decoder {
         store(current + column, incoming + emission);
         top = vmax(top, incoming + emission);
       };
-      if (step > 0) extend(previous, arrive);
+      if (step > 0) extend(previous, step & 1, arrive);
       else columns.each([&](int column) PGN_INLINE_LAMBDA { arrive(column, columns.read_optional(problem_.start, column)); });
 
       previous = current;
@@ -157,17 +161,18 @@ class Decoder {
     return shifted + sum_lanes(poison);
   }
 
-  // Calls arrive(column, the best of previous[from] + transitions[from][column...]).
+  // Calls arrive(column, the best of previous[from] + transitions[from][column...]). Going through the matrix
+  // `backwards` on every other step starts with the part that is still in the cache.
   template <class Arrive>
-  PGN_INLINE void extend(const T* previous, Arrive&& arrive) const {
+  PGN_INLINE void extend(const T* previous, bool backwards, Arrive&& arrive) const {
     const auto columns = columns_;
-    const bool prunes = !OneVector && columns.tags >= kTagsWorthPruning;
-    const int count = prunes ? find_contenders(previous) : columns.tags;
-    columns.template each_run<kRegisters / 8>([&](int column, auto vectors) PGN_INLINE_LAMBDA {
+    const int count = OneVector || columns.tags < kTagsWorthPruning ? columns.tags : find_contenders(previous);
+    const int *sources = OneVector ? nullptr : &sources_[backwards ? count - 1 : 0], direction = backwards ? -1 : 1;
+    columns.template each_run<kRegisters / 4>(backwards, [&](int column, auto vectors) PGN_INLINE_LAMBDA {
       const T* moves = moves_.by_source.data() + column;
       Vec<T> even[vectors], odd[vectors];  // two chains halve the wait
       const auto consider = [&](Vec<T>* best, int index, bool first) PGN_INLINE_LAMBDA {
-        const int64_t from = prunes ? sources_[index] : index;
+        const int64_t from = OneVector ? index : sources[index * direction];
         unroll<vectors>([&](auto v) PGN_INLINE_LAMBDA {
           const Vec<T> score = previous[from] + load(moves + from * columns.padded() + v * kLanes<T>);
           best[v] = first ? score : vmax(best[v], score);

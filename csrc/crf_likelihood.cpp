@@ -63,7 +63,7 @@ void multiply(Columns<T, OneVector> columns, const T* rows, int count, const T* 
   const int band = OneVector || columns.tags <= 256 ? columns.tags : 16;
   with_constant<kGroup>(count, [&](auto height) PGN_INLINE_LAMBDA {
     for (int first = 0; first < columns.tags; first += band)
-      columns.template each_run<kTileVectors>([&](int column, auto vectors) PGN_INLINE_LAMBDA {
+      columns.template each_run<kTileVectors>(false, [&](int column, auto vectors) PGN_INLINE_LAMBDA {
         Vec<T> sums[decltype(height)::value][decltype(vectors)::value];
         const auto each_sum = [&](auto body) PGN_INLINE_LAMBDA {
           unroll<height>([&](auto r) PGN_INLINE_LAMBDA {
@@ -252,7 +252,7 @@ class Passes {
     const int64_t size = columns.padded();
     constexpr int kHeight = std::min(4, kLanes<T>);  // divides the padded size
     if (totals && pairs_ > 0)
-      columns.template each_run<kTileVectors>([&](int column, auto vectors) PGN_INLINE_LAMBDA {
+      columns.template each_run<kTileVectors>(false, [&](int column, auto vectors) PGN_INLINE_LAMBDA {
         for (int first = 0; first < columns.tags; first += kHeight) {
           Vec<T> sums[kHeight][vectors] = {};
           add_products<T>(sums, senders() + first, 1, size, receivers() + column, size, pairs_);
@@ -435,8 +435,7 @@ void pgn::crf_forward<pgn::kIsa>(PGN_CRF_INPUTS, const StridedArray& tags, std::
                                  bool validate, bool, const Array& log_likelihood, const Array& trellis) {
   using namespace crf;
   with_columns(emissions, [&]<class T>(T, auto columns) {
-    Problem<T> problem(emissions, transitions, start, end, mask);
-    problem.set_gold(tags, ignore_index);
+    const Problem<T> problem(emissions, transitions, start, end, mask, tags, ignore_index);
     if (validate) reject_empty_rows(problem);
     if (problem.batch == 0) return;
     const Weights<T> weights(problem, columns, false);
@@ -458,8 +457,7 @@ void pgn::crf_backward<pgn::kIsa>(PGN_CRF_INPUTS, const StridedArray& tags, std:
                                   const Array& grad_transitions, const Array& grad_start, const Array& grad_end) {
   using namespace crf;
   with_columns(emissions, [&]<class T>(T, auto columns) {
-    Problem<T> problem(emissions, transitions, start, end, mask);
-    problem.set_gold(tags, ignore_index);
+    const Problem<T> problem(emissions, transitions, start, end, mask, tags, ignore_index);
     const Weights<T> weights(problem, columns, true);
     const Schedule schedule(problem);
     // Each share of the groups has totals of its own. There are few enough that adding them up costs little.

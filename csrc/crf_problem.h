@@ -15,10 +15,9 @@ constexpr T kForbidden = -std::numeric_limits<T>::infinity();
 // [B,T] or [B,T,K], with any strides but the last.
 template <class T>
 struct Table {
-  T* data = nullptr;
-  int64_t row_stride = 0, position_stride = 0;
+  T* data;
+  int64_t row_stride, position_stride;
 
-  Table() = default;
   explicit Table(const StridedArray& array)
       : data(array.as<std::remove_const_t<T>>()), row_stride(array.stride[0]), position_stride(array.stride[1]) {}
 
@@ -33,17 +32,8 @@ struct Labels {
   int tags;
   Table<const uint8_t> mask;
   Table<const int64_t> gold;
-  bool ignores = false;
-  int64_t ignore_index = 0;
-
-  Labels(const StridedArray& emissions, const StridedArray& mask)
-      : batch(emissions.shape[0]), length(emissions.shape[1]), tags(int(emissions.shape[2])), mask(mask) {}
-
-  void set_gold(const StridedArray& gold_tags, std::optional<int64_t> ignored) {
-    gold = Table<const int64_t>(gold_tags);
-    ignores = ignored.has_value();
-    ignore_index = ignored.value_or(0);
-  }
+  bool ignores;
+  int64_t ignore_index;
 
   PGN_HOST_DEVICE bool is_on(int64_t row, int64_t position) const { return !mask.data || mask(row, position); }
   PGN_HOST_DEVICE bool is_real(int64_t row, int64_t position) const {
@@ -57,8 +47,9 @@ struct Problem : Labels {
   Emissions emissions;
   const T *transitions, *start, *end;  // the last two may be null
 
-  Problem(PGN_CRF_INPUTS)
-      : Labels(emissions, mask),
+  Problem(PGN_CRF_INPUTS, const StridedArray& gold = {}, std::optional<int64_t> ignored = {})
+      : Labels{emissions.shape[0], emissions.shape[1], int(emissions.shape[2]), Table<const uint8_t>(mask),
+               Table<const int64_t>(gold), ignored.has_value(), ignored.value_or(0)},
         emissions(emissions),
         transitions(transitions.as<T>()),
         start(start.as<T>()),

@@ -70,6 +70,11 @@ def likelihood_and_gradients(module, chain, tags, weights=None):
     return result.detach(), *torch.autograd.grad(result, inputs, weights.to(result))
 
 
+def results(module, chain, tags):
+    decoded = *module.crf_viterbi(*chain), *nbest(module, chain, 3)
+    return *decoded, module.crf_marginals(*chain), *likelihood_and_gradients(module, chain, tags)
+
+
 def every_path(chain, row):
     """The row's real positions, and each path with its score: best first, then by tag from the last step back."""
     emissions, transitions, start, end = (tensor.tolist() for tensor in chain[:4])
@@ -91,7 +96,5 @@ def assert_close(ours, expected, tolerance):
             assert_close(one, other, tolerance)
         return
     expected = torch.as_tensor(expected, dtype=torch.float64).cpu()
-    size = max(
-        1, *expected.nan_to_num(0, 0, 0).abs().flatten().topk(min(1, expected.numel())).values.tolist(), 1
-    )
+    size = expected.nan_to_num(0, 0, 0).abs().numpy(force=True).max(initial=1)
     torch.testing.assert_close(ours.double().cpu(), expected, rtol=0, atol=tolerance * size, equal_nan=True)

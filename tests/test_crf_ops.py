@@ -18,6 +18,7 @@ from .crfs import (
     nbest,
     random_chain,
     random_tags,
+    results,
 )
 
 MASKS = ["none", "ragged", "left", "holes"]
@@ -184,11 +185,6 @@ def test_viterbi_skips_only_tags_that_cannot_win(kernel_device, tags):
 def test_many_best_paths(kernel_device):
     chain = random_chain(2, 40, 5, "holes", scale=2).map(lambda x: x.round() if x.is_floating_point() else x)
     assert_close(nbest(ops, chain.to(kernel_device), 60), nbest(reference, chain, 60), 0)
-
-
-def results(module, chain, tags):
-    decoded = *module.crf_viterbi(*chain), *nbest(module, chain, 3)
-    return *decoded, module.crf_marginals(*chain), *likelihood_and_gradients(module, chain, tags)
 
 
 @pytest.fixture(params=[ops, reference], ids=["ops", "reference"])

@@ -1,6 +1,7 @@
 #include "crf.h"
 
 #include "bindings/core.h"
+#include "parallel.h"
 
 namespace pgn {
 namespace {
@@ -20,6 +21,26 @@ py::list crf_tag_lists(const Array& tags) {
   return lists;
 }
 
+// Viterbi straight to lists. For one short sentence, making output tensors would take longer than decoding.
+py::list crf_decode(StridedArray emissions, const Array& transitions, const Array& start, const Array& end,
+                    StridedArray mask, bool batch_first) {
+  if (!batch_first)
+    for (StridedArray* array : {&emissions, &mask}) {
+      std::swap(array->shape[0], array->shape[1]);
+      std::swap(array->stride[0], array->stride[1]);
+    }
+  const int64_t batch = emissions.shape[0], length = emissions.shape[1];
+  const Buffer<int64_t> tags(batch * length);
+  const Buffer<double> scores(batch);  // room for either type
+  const Array paths{tags.data(), {batch, length}, 2, DType::int64};
+  {
+    const KernelScope scope;
+    PGN_FOR_THIS_CPU(crf_best_paths)(emissions, transitions, start, end, mask, true, std::nullopt, paths,
+                                     Array{scores.data(), {batch}, 1, emissions.dtype});
+  }
+  return crf_tag_lists(paths);
+}
+
 }  // namespace
 
 void bind_crf(py::module_& module) {
@@ -27,6 +48,7 @@ void bind_crf(py::module_& module) {
   PGN_BIND_KERNEL(module, crf_forward);
   PGN_BIND_KERNEL(module, crf_backward);
   PGN_BIND_KERNEL(module, crf_posteriors);
+  module.def("crf_decode", &crf_decode);
   module.def("crf_tag_lists", &crf_tag_lists);
 }
 

@@ -4,10 +4,15 @@
 #include <optional>
 
 #include "array.h"
+#include "crf.h"
 
 namespace pgn::cuda {
 
 // CRF
+CrfBestPaths crf_best_paths;
+CrfForward crf_forward;
+CrfBackward crf_backward;
+CrfPosteriors crf_posteriors;
 
 // ROUGE
 // Takes rows [B, L] for aligned pairs, or sets of rows [B, N, L] for all pairs.

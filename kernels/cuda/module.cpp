@@ -87,6 +87,10 @@ PYBIND11_MODULE(_cuda, module) {
   module.attr("runtime_version") = CUDART_VERSION;
 
   // CRF
+  PGN_BIND_LAUNCHER(crf_best_paths);
+  PGN_BIND_LAUNCHER(crf_forward);
+  PGN_BIND_LAUNCHER(crf_backward);
+  PGN_BIND_LAUNCHER(crf_posteriors);
 
   // ROUGE
   PGN_BIND_LAUNCHER(rouge_ngrams);

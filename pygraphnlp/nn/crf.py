@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import ops
-from ..ops import _crf_decoding
+from ..ops import _crf_lists
 from .tag_schemes import Transition
 
 _PENALTIES = ("transition_penalty", "start_penalty", "end_penalty")
@@ -90,11 +90,12 @@ class CRF(nn.Module):
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> list[list[int]]:
         """Each sequence's best tags, one for each position that the mask has on."""
         self._validate(emissions, None, mask)
+        if not torch.jit.is_scripting() and not torch.compiler.is_compiling():
+            emissions, transitions, start, end = self._scores(emissions)
+            return _crf_lists.best_tag_lists(emissions, transitions, start, end, mask, self.batch_first)
         emissions, transitions, start, end, mask = self._op_inputs(emissions, mask)
-        if not torch.jit.is_scripting():
-            return _crf_decoding.best_tag_lists(emissions, transitions, start, end, mask)
         tags = ops.crf_viterbi(emissions, transitions, start, end, mask, True)[0]
-        return _crf_decoding.select_lists(tags, mask)
+        return _crf_lists.select_lists(tags, mask)
 
     @torch.jit.export
     def decode_padded(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -137,29 +138,30 @@ class CRF(nn.Module):
         if mask is not None:
             _check_positions("mask", mask, shape[0], shape[1])
 
-    def _op_inputs(
-        self, emissions: Tensor, mask: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None]:
-        transitions, start, end = self.transitions, self.start_transitions, self.end_transitions
+    def _scores(self, emissions: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        transitions: Tensor = self.transitions
+        start: Tensor = self.start_transitions
+        end: Tensor = self.end_transitions
         transition_penalty = self.transition_penalty
         if transition_penalty is not None:
             start_penalty, end_penalty = self.start_penalty, self.end_penalty
             assert start_penalty is not None and end_penalty is not None
-            transitions, start, end = (
-                transitions + transition_penalty,
-                start + start_penalty,
-                end + end_penalty,
-            )
+            transitions = transitions + transition_penalty
+            start, end = start + start_penalty, end + end_penalty
         # The ops refuse to mix float64 with other types, where pytorch-crf promotes.
         if emissions.dtype == torch.float64:
-            transitions, start, end = transitions.double(), start.double(), end.double()
-        elif transitions.dtype == torch.float64:
+            return emissions, transitions.double(), start.double(), end.double()
+        if transitions.dtype == torch.float64:
             emissions = emissions.double()
-        if not self.batch_first:
-            emissions = emissions.transpose(0, 1)
-            if mask is not None:
-                mask = mask.t()
-        return emissions, transitions, start, end, mask
+        return emissions, transitions, start, end
+
+    def _op_inputs(
+        self, emissions: Tensor, mask: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None]:
+        emissions, transitions, start, end = self._scores(emissions)
+        if self.batch_first:
+            return emissions, transitions, start, end, mask
+        return emissions.transpose(0, 1), transitions, start, end, None if mask is None else mask.t()
 
     def _write_penalties(self, like: Tensor) -> None:
         if not self.forbidden:
@@ -168,9 +170,8 @@ class CRF(nn.Module):
         pairs = [[edge if tag is None else tag for tag in pair] for pair in self.forbidden]
         table = torch.zeros(edge + 1, edge + 1, dtype=like.dtype, device="cpu")
         table[torch.tensor(pairs, device="cpu").unbind(1)] = -math.inf
-        for name, part in zip(
-            _PENALTIES, (table[:edge, :edge], table[edge, :edge], table[:edge, edge]), strict=True
-        ):
+        parts = table[:edge, :edge], table[edge, :edge], table[:edge, edge]
+        for name, part in zip(_PENALTIES, parts, strict=True):
             setattr(self, name, part.contiguous().to(like.device, copy=True))
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:

@@ -26,6 +26,8 @@ _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 # Each public op's family, by the op's name.
 families: dict[str, str] = {}
 kernels: list["Kernel"] = []
+# By an op's name: the same op in operations that ONNX has.
+onnx_forms: dict[str, Callable[..., Any]] = {}
 
 
 def _family(function: Callable[..., Any]) -> str:
@@ -47,6 +49,8 @@ def public_op(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if torch.compiler.is_compiling() or torch._C._is_tracing():
+            if function.__name__ in onnx_forms and torch.onnx.is_in_onnx_export():
+                return onnx_forms[function.__name__](*args, **kwargs)
             return op(*args, **kwargs)
         return function(*args, **kwargs)
 

@@ -13,8 +13,9 @@ from torch import Tensor
 from .. import reference
 from ._backends import HALVES, Backend, select
 from ._checks import INTEGERS, as_parameter, cast, check_float, check_rank, check_shape, check_tensor
+from ._crf_onnx import viterbi_for_onnx
 from ._graph import check_count, input_gradients
-from ._library import Kernel, needs_gradient, public_op
+from ._library import Kernel, needs_gradient, onnx_forms, public_op
 
 Inputs = tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None]
 
@@ -121,7 +122,7 @@ def _path_scores_backward(ctx: Any, _: None, grad: Tensor) -> tuple[Tensor | Non
     *inputs, tags = ctx.saved_tensors
 
     def score(path: Tensor, emissions: Tensor, *parameters: Any) -> Tensor:
-        return reference.crf_path_score(emissions, path, *parameters, path >= 0)
+        return reference.crf_path_score(emissions, path, *(*parameters, path >= 0))
 
     def scores(*tensors: Tensor) -> Tensor:
         if tags.dim() == 2:
@@ -164,7 +165,7 @@ crf_posteriors.register_gradient(
 )
 
 
-def _prepare(
+def prepare_inputs(
     emissions: Tensor, transitions: Tensor, start: Tensor | None, end: Tensor | None, mask: Tensor | None
 ) -> tuple[Backend, Inputs]:
     check_float("emissions", emissions)
@@ -217,11 +218,14 @@ def crf_viterbi(
     `transitions[i, j]` scores tag i followed by tag j. The lowest tag wins a tie. A row that has no path gets tags
     of -1 and a score of -inf. `validate` makes a mask row with nothing on a ValueError, which costs a GPU one sync.
     """
-    backend, inputs = _prepare(emissions, transitions, start, end, mask)
+    backend, inputs = prepare_inputs(emissions, transitions, start, end, mask)
     if backend.is_reference:
         _require_steps(mask, validate)
         return reference.crf_viterbi(*inputs)
     return crf_best_paths(*inputs, validate, None)
+
+
+onnx_forms["crf_viterbi"] = viterbi_for_onnx
 
 
 @public_op
@@ -235,7 +239,7 @@ def crf_nbest(
     validate: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """The `n` best paths, best first: tags `[B,n,T]` and scores `[B,n]`, each as `crf_viterbi` gives one."""
-    backend, inputs = _prepare(emissions, transitions, start, end, mask)
+    backend, inputs = prepare_inputs(emissions, transitions, start, end, mask)
     check_count("n", n)
     if backend.is_reference:
         _require_steps(mask, validate)
@@ -259,7 +263,7 @@ def crf_log_likelihood(
     `validate` makes a mask row with nothing on a ValueError, and a tag out of range one on a GPU too, where it is
     otherwise a device assert. That costs a GPU one sync.
     """
-    backend, inputs = _prepare(emissions, transitions, start, end, mask)
+    backend, inputs = prepare_inputs(emissions, transitions, start, end, mask)
     check_tensor("tags", tags, emissions)
     if tags.dtype not in INTEGERS:
         raise TypeError(f"tags must hold integers, got {tags.dtype}")
@@ -288,7 +292,7 @@ def crf_marginals(
     validate: bool = False,
 ) -> Tensor:
     """`[B,T,K]`: the probability of each tag at each position, 0 where masked or in a row that has no path."""
-    backend, inputs = _prepare(emissions, transitions, start, end, mask)
+    backend, inputs = prepare_inputs(emissions, transitions, start, end, mask)
     if backend.is_reference:
         _require_steps(mask, validate)
         return reference.crf_marginals(*inputs)

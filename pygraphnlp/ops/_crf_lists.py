@@ -1,0 +1,40 @@
+"""Viterbi's tags as Python lists."""
+
+import torch
+from torch import Tensor
+
+from ._backends import core
+from .crf import crf_best_paths, crf_viterbi, prepare_inputs
+
+
+def select_lists(tags: Tensor, mask: Tensor | None) -> list[list[int]]:
+    """Each row's tags where the mask is on. TorchScript can compile this."""
+    tags = tags.cpu()
+    on = torch.ones_like(tags, dtype=torch.bool) if mask is None else mask.cpu() != 0
+    lists: list[list[int]] = []
+    for row in range(tags.shape[0]):
+        kept: list[int] = tags[row].masked_select(on[row]).tolist()
+        lists.append(kept)
+    return lists
+
+
+def best_tag_lists(
+    emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor | None, batch_first: bool
+) -> list[list[int]]:
+    """`select_lists` of the best paths, by a shorter way, with one copy from a GPU."""
+    backend, inputs = prepare_inputs(emissions, transitions, start, end, mask)
+    lists = core.crf_decode(*inputs, batch_first) if backend.module is core else None
+    if lists is not None and all(lists):
+        return lists
+
+    emissions, transitions, *ends, mask = inputs
+    if not batch_first:
+        emissions, mask = emissions.transpose(0, 1), None if mask is None else mask.t()
+    with torch.no_grad():
+        if lists is None and not backend.is_reference:
+            tags, _ = crf_best_paths(emissions, transitions, *ends, mask, False, None)
+            lists = core.crf_tag_lists(tags.cpu())
+            if all(lists):
+                return lists
+        # A list is empty if its mask row is, which raises here, or if it has no path, and is owed -1s.
+        return select_lists(crf_viterbi(emissions, transitions, ends[0], ends[1], mask, True)[0], mask)
