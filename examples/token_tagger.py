@@ -26,7 +26,7 @@ FRAMES = ["we fly to CITY DAY", "DAY the train leaves CITY", "is it warm in CITY
 
 
 class BertCrfTagger(BertPreTrainedModel):
-    def __init__(self, config: BertConfig) -> None:
+    def __init__(self, config: Any) -> None:
         super().__init__(config)
         labels = [config.id2label[tag] for tag in range(config.num_labels)]
         self.bert = BertModel(config, add_pooling_layer=False)
@@ -84,7 +84,12 @@ def save_tiny_bert(folder: Path) -> None:
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
     pieces += [prefix + letter for prefix in ("", "##") for letter in string.ascii_lowercase]
     BertTokenizer(vocab={piece: index for index, piece in enumerate(pieces)}).save_pretrained(folder)
-    sizes: Any = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes: Any = {
+        "hidden_size": 32,
+        "intermediate_size": 64,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
     BertModel(BertConfig(vocab_size=len(pieces), **sizes), add_pooling_layer=False).save_pretrained(folder)
 
 
@@ -100,7 +105,9 @@ def main(arguments: list[str] | None = None) -> None:
             save_tiny_bert(encoder)
         tokenizer = AutoTokenizer.from_pretrained(encoder)
         model = BertCrfTagger.from_pretrained(encoder, id2label=dict(enumerate(LABELS)))
-        examples = [labelled(frame, DAY=day, CITY=city) for frame in FRAMES for day in DAYS for city in CITIES]
+        examples = [
+            labelled(frame, DAY=day, CITY=city) for frame in FRAMES for day in DAYS for city in CITIES
+        ]
         train(model, tokenizer, examples, rate=1e-4 if options.encoder else 1e-2)
         model.save_pretrained(output)
         tokenizer.save_pretrained(output)

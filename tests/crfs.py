@@ -76,7 +76,7 @@ def results(module, chain, tags):
 
 
 def every_path(chain, row):
-    """The row's real positions, and each path with its score: best first, then by tag from the last step back."""
+    """The row's real positions, and each path's score: best first, then by tag from the last step back."""
     emissions, transitions, start, end = (tensor.tolist() for tensor in chain[:4])
     positions = [t for t in range(len(emissions[row])) if chain.mask is None or chain.mask[row, t]]
 

@@ -11,7 +11,15 @@ from pygraphnlp.nn import CRF
 from pygraphnlp.ops import _backends
 
 from .conftest import needs_cuda
-from .crfs import assert_close, likelihood, likelihood_and_gradients, nbest, random_chain, random_tags, results
+from .crfs import (
+    assert_close,
+    likelihood,
+    likelihood_and_gradients,
+    nbest,
+    random_chain,
+    random_tags,
+    results,
+)
 
 
 @pytest.mark.parametrize("module", [ops, torch.ops.pygraphnlp], ids=["function", "registered"])
@@ -52,8 +60,8 @@ def test_a_bad_tag_is_never_read_through(kernel_device):
         return
     # A device assert ends the process's use of the GPU.
     program = (
-        "import torch, pygraphnlp; torch.set_default_device('cuda'); "
-        "print(pygraphnlp.ops.crf_log_likelihood(torch.ones(1, 2, 3), torch.tensor([[0, 3]]), torch.ones(3, 3)))"
+        "import torch; from pygraphnlp.ops import crf_log_likelihood; torch.set_default_device('cuda'); "
+        "print(crf_log_likelihood(torch.ones(1, 2, 3), torch.tensor([[0, 3]]), torch.ones(3, 3)))"
     )
     process = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert process.returncode != 0 and "tags must be in" in process.stdout + process.stderr
@@ -84,7 +92,9 @@ def test_each_op_runs_its_kernels(kernel_device, monkeypatch):
     module, ran = _backends.for_tensor("crf", chain.emissions).module, []
     for name in ("crf_best_paths", "crf_posteriors", "crf_forward", "crf_backward"):
         kernel = getattr(module, name)
-        monkeypatch.setattr(module, name, lambda *args, kernel=kernel: (ran.append(kernel.__name__), kernel(*args)))
+        monkeypatch.setattr(
+            module, name, lambda *args, kernel=kernel: (ran.append(kernel.__name__), kernel(*args))
+        )
     results(ops, chain, random_tags(chain))
     assert ran == ["crf_best_paths", "crf_best_paths", "crf_posteriors", "crf_forward", "crf_backward"]
 
@@ -123,7 +133,11 @@ def test_ops_and_layer_can_be_captured_in_a_graph():
 
     def everything():
         decoded = *ops.crf_viterbi(*chain), *nbest(ops, chain, 2), ops.crf_marginals(*chain)
-        return *decoded, *likelihood_and_gradients(ops, chain, tags, weights), crf(chain.emissions, tags, chain.mask)
+        return (
+            *decoded,
+            *likelihood_and_gradients(ops, chain, tags, weights),
+            crf(chain.emissions, tags, chain.mask),
+        )
 
     everything()
     graph = torch.cuda.CUDAGraph()

@@ -161,6 +161,9 @@ def test_tensor_results_follow_the_layout(device, batch_first):
     assert_close([rows_first(tags), scores], reference.crf_viterbi(*chain), 1e-6)
     assert_close([rows_first(paths, 2), ranked], reference.crf_nbest(*chain[:2], 5, *chain[2:]), 1e-6)
     assert_close(rows_first(crf.marginals(emissions, mask)), reference.crf_marginals(*chain), 1e-6)
+    rescored = crf.score(emissions, tags, mask)
+    assert_close(rescored, scores, 1e-6)
+    assert rescored.requires_grad and not scores.requires_grad
     assert torch.equal(crf.decode_padded(emissions, mask), tags)
     assert crf.decode(emissions, mask) == [row[row >= 0].tolist() for row in rows_first(tags)]
 

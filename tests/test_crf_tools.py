@@ -39,7 +39,7 @@ class TrainingTagger(Tagger):
         tags = torch.ones_like(mask, dtype=torch.int64)
         loss = -self.crf(emissions, tags, mask, reduction="token_mean")
         others = *self.crf.viterbi(emissions, mask), *self.crf.nbest(emissions, 2, mask)
-        return loss, *others, self.crf.marginals(emissions, mask)
+        return loss, *others, self.crf.marginals(emissions, mask), self.crf.score(emissions, tags, mask)
 
 
 def inputs(batch, length, device="cpu", batch_first=True):
@@ -70,8 +70,9 @@ def test_torchscript(batch_first, forbidden):
             assert_close(with_gradients(scripted, ours), with_gradients(crf, eager), 0)
 
 
-@pytest.mark.parametrize(("backend", "batch_first"), [("inductor", False), ("aot_eager", True)])
-def test_compile_makes_one_graph_for_all_shapes(backend, batch_first):
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_compile_makes_one_graph_for_all_shapes(batch_first):
+    backend = "inductor" if DEVICE == "cuda" else "aot_eager"  # Inductor's C++ takes most of a minute
     torch.compiler.reset()
     model = TrainingTagger(batch_first).to(DEVICE)
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=backend)
@@ -100,7 +101,9 @@ def test_onnx_gives_the_same_tags_at_other_lengths(tmp_path, dynamo, batch_first
     model, path, axes = Tagger(batch_first).eval(), tmp_path / "tagger.onnx", {0: "rows", 1: "columns"}
     names = ["features", "mask"]
     dynamic = {"dynamic_shapes": (axes, axes)} if dynamo else {"dynamic_axes": dict.fromkeys(names, axes)}
-    torch.onnx.export(model, inputs(3, 7, "cpu", batch_first), path, input_names=names, dynamo=dynamo, **dynamic)
+    torch.onnx.export(
+        model, inputs(3, 7, "cpu", batch_first), path, input_names=names, dynamo=dynamo, **dynamic
+    )
     session = runtime.InferenceSession(path)
     for sizes in [(1, 1), (2, 4), (5, 40)]:
         batch = inputs(*sizes, "cpu", batch_first)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from .. import ops
 from ..ops import _crf_lists
+from ..ops.crf import path_score
 from .tag_schemes import Transition
 
 _PENALTIES = ("transition_penalty", "start_penalty", "end_penalty")
@@ -17,9 +18,9 @@ _PENALTIES = ("transition_penalty", "start_penalty", "end_penalty")
 class CRF(nn.Module):
     """A linear-chain conditional random field.
 
-    Emissions are `[T,B,K]`, and tags and masks `[T,B]`; with `batch_first`, `[B,T,K]` and `[B,T]`. A masked position
-    is skipped wherever it stands, and so is one whose tag is `ignore_index`. `forbidden` holds the pairs
-    `(from, to)` that no path may take, with None for the start or the end: see `forbidden_transitions`.
+    Emissions are `[T,B,K]`, and tags and masks `[T,B]`; with `batch_first`, `[B,T,K]` and `[B,T]`. A masked
+    position is skipped wherever it stands, and so is one whose tag is `ignore_index`. `forbidden` holds the
+    pairs `(from, to)` that no path may take, with None for the start or the end: see `forbidden_transitions`.
     """
 
     __jit_ignored_attributes__ = ("forbidden",)
@@ -66,7 +67,7 @@ class CRF(nn.Module):
     def forward(
         self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None, reduction: str = "sum"
     ) -> Tensor:
-        """The log-likelihood of `tags`: negate it for a loss. `reduction` is none, sum, mean or token_mean."""
+        """The log-likelihood of `tags`, or minus the loss. `reduction` is none, sum, mean or token_mean."""
         self._validate(emissions, tags, mask)
         if reduction not in ("none", "sum", "mean", "token_mean"):
             raise ValueError(f"invalid reduction: {reduction}")
@@ -99,7 +100,7 @@ class CRF(nn.Module):
 
     @torch.jit.export
     def decode_padded(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
-        """The best tags as a tensor shaped like the mask, with -1 where that is off. It compiles and exports."""
+        """The best tags, shaped like the mask and -1 where it is off. This compiles and exports."""
         return self.viterbi(emissions, mask)[0]
 
     @torch.jit.export
@@ -112,7 +113,7 @@ class CRF(nn.Module):
 
     @torch.jit.export
     def nbest(self, emissions: Tensor, n: int, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The `n` best paths, best first: tags `[T,n,B]`, or `[B,n,T]` with `batch_first`, and scores `[B,n]`."""
+        """The `n` best paths in order: tags `[T,n,B]` (`[B,n,T]` if `batch_first`) and scores `[B,n]`."""
         self._validate(emissions, None, mask)
         emissions, transitions, start, end, mask = self._op_inputs(emissions, mask)
         tags, scores = ops.crf_nbest(emissions, transitions, n, start, end, mask, True)
@@ -125,6 +126,13 @@ class CRF(nn.Module):
         emissions, transitions, start, end, mask = self._op_inputs(emissions, mask)
         marginals = ops.crf_marginals(emissions, transitions, start, end, mask, True)
         return marginals if self.batch_first else marginals.transpose(0, 1)
+
+    def score(self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None) -> Tensor:
+        """`[B]`: the sum of the scores along `tags`. Unlike a decoded path's score, it has a gradient."""
+        self._validate(emissions, tags, mask)
+        emissions, transitions, start, end, mask = self._op_inputs(emissions, mask)
+        tags = tags if self.batch_first else tags.t()
+        return path_score(emissions, tags, transitions, start, end, mask, self.ignore_index)
 
     def _validate(self, emissions: Tensor, tags: Tensor | None = None, mask: Tensor | None = None) -> None:
         """The messages are pytorch-crf's. The kernels check the values."""
@@ -182,7 +190,7 @@ class CRF(nn.Module):
 
     def __getattr__(self, name: str) -> Any:
         # Hugging Face builds a model on the meta device, gives empty memory to what the checkpoint lacks, and
-        # initialises only layers that it knows. It asks each layer for this attribute first: the cue to do it here.
+        # initialises only layers that it knows. It first asks each for this attribute: the cue to do it here.
         if name == "_is_hf_initialized" and self._awaits_values and not self.transitions.is_meta:
             self._awaits_values = False
             for parameter in self.parameters():
@@ -196,6 +204,5 @@ def _check_positions(name: str, tensor: Tensor, first: int, second: int) -> None
     shape = tensor.shape
     if len(shape) != 2 or shape[0] != first or shape[1] != second:
         sizes = ", ".join([str(size) for size in shape]) + ("," if len(shape) == 1 else "")
-        raise ValueError(
-            f"the first two dimensions of emissions and {name} must match, got ({first}, {second}) and ({sizes})"
-        )
+        received = f"got ({first}, {second}) and ({sizes})"
+        raise ValueError(f"the first two dimensions of emissions and {name} must match, {received}")

@@ -14,10 +14,10 @@ _SCHEMES = {
 
 
 def forbidden_transitions(labels: Sequence[str], scheme: str = "BIO") -> list[Transition]:
-    """The pairs of tags `(from, to)` that `scheme` rules out, with None for the start or the end, for `CRF`.
+    """The pairs of tags `(from, to)` that `scheme` rules out, with None for the start or the end.
 
-    `labels[i]` names tag i: "O", a prefix such as "B", or a prefix and a type such as "B-PER". `scheme` is BIO,
-    BIOES, BILOU or BMES.
+    `labels[i]` names tag i: "O", a prefix such as "B", or a prefix and a type such as "B-PER". `scheme` is
+    BIO, BIOES, BILOU or BMES.
     """
     if scheme not in _SCHEMES:
         raise ValueError(f"scheme must be one of {', '.join(_SCHEMES)}, got {scheme!r}")

@@ -1,10 +1,9 @@
 """The linear-chain CRF: decoding, likelihood and marginals.
 
-Every kernel starts with the same five inputs: emissions `[B,T,K]` and mask `[B,T]` with any strides but K's, and
-contiguous transitions `[K,K]`, start `[K]` and end `[K]`.
+Every kernel starts with the same five inputs: emissions `[B,T,K]` and mask `[B,T]` with any strides but K's,
+and contiguous transitions `[K,K]`, start `[K]` and end `[K]`.
 """
 
-import functools
 from typing import Any
 
 import torch
@@ -50,7 +49,7 @@ def crf_forward(
     validate: bool,
     for_gradient: bool,
 ) -> tuple[Tensor, Tensor]:
-    """The log-likelihoods and, for the gradient, the trellis. Of that, only what real steps need is written."""
+    """The log-likelihoods and, for the gradient, the trellis, which is written only for real steps."""
     batch, length, count = emissions.shape
     trellis_size = 2 * length * count + _TRELLIS_SLACK if for_gradient else 0
     return transitions.new_empty(batch), transitions.new_empty(batch, trellis_size)
@@ -90,8 +89,7 @@ def _empty_in_layout_of(emissions: Tensor, dtype: torch.dtype) -> Tensor:
     """Time-major if `emissions` is, which spares whoever transposed it a copy on the way back."""
     batch, length, count = emissions.shape
     row_stride, position_stride, _ = emissions.stride()
-    # Symbolic strides are left alone: comparing them would tie a compiled graph to the answer.
-    if type(row_stride) is type(position_stride) is int and row_stride < position_stride:
+    if row_stride < position_stride:
         return emissions.new_empty_strided((batch, length, count), (count, batch * count, 1), dtype=dtype)
     return emissions.new_empty((batch, length, count), dtype=dtype)
 
@@ -107,31 +105,6 @@ def _likelihood_backward(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor | None
     return input_gradients(ctx, crf_backward(*inputs, ctx.ignore_index, trellis, grad))
 
 
-def _gradients_through(function: Any, inputs: Inputs, grad: Tensor) -> dict[int, Tensor]:
-    """The gradients of `function(emissions, transitions, start, end)`, by the positions of those that are given."""
-    given = {position: tensor for position, tensor in enumerate(inputs[:4]) if tensor is not None}
-    _, pull_back = torch.func.vjp(lambda tensors: function(*map(tensors.get, range(4))), given)[:2]
-    return pull_back(grad)[0]
-
-
-def _save_paths(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*inputs[:5], output[0])
-
-
-def _path_scores_backward(ctx: Any, _: None, grad: Tensor) -> tuple[Tensor | None, ...]:
-    *inputs, tags = ctx.saved_tensors
-
-    def score(path: Tensor, emissions: Tensor, *parameters: Any) -> Tensor:
-        return reference.crf_path_score(emissions, path, *(*parameters, path >= 0))
-
-    def scores(*tensors: Tensor) -> Tensor:
-        if tags.dim() == 2:
-            return score(tags, *tensors)
-        return torch.stack([score(path, *tensors) for path in tags.unbind(1)], dim=1)
-
-    return input_gradients(ctx, _gradients_through(scores, tuple(inputs), grad))
-
-
 # An op of its own, or compilers would unroll the reference's loop for one length.
 @torch.library.custom_op("pygraphnlp_kernels::crf_posteriors_backward", mutates_args=())
 def _posteriors_gradients(
@@ -142,9 +115,11 @@ def _posteriors_gradients(
     mask: Tensor | None,
     grad: Tensor,
 ) -> list[Tensor]:
-    marginals = functools.partial(reference.crf_marginals, mask=mask)
-    gradients = _gradients_through(marginals, (emissions, transitions, start, end, mask), grad)
-    return [gradient.clone(memory_format=torch.contiguous_format) for gradient in gradients.values()]
+    """The gradients of those of the first four that are given, through the reference."""
+    scores = {"emissions": emissions, "transitions": transitions, "start": start, "end": end}
+    given = {name: tensor for name, tensor in scores.items() if tensor is not None}
+    pull_back = torch.func.vjp(lambda tensors: reference.crf_marginals(**tensors, mask=mask), given)[1]
+    return [gradient.clone(memory_format=torch.contiguous_format) for gradient in pull_back(grad)[0].values()]
 
 
 @_posteriors_gradients.register_fake
@@ -159,7 +134,9 @@ def _posteriors_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 
 crf_forward.register_gradient(_save_likelihood, _likelihood_backward)
-crf_best_paths.register_gradient(_save_paths, _path_scores_backward)
+crf_best_paths.register_gradient(
+    lambda ctx, inputs, output: ctx.mark_non_differentiable(*output), lambda ctx, *_: (None,) * 7
+)
 crf_posteriors.register_gradient(
     lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:5]), _posteriors_backward
 )
@@ -189,9 +166,21 @@ def prepare_inputs(
     return backend, (emissions, checked, start, end, mask)
 
 
+def _as_tags(tags: Tensor, emissions: Tensor) -> Tensor:
+    check_tensor("tags", tags, emissions)
+    if tags.dtype not in INTEGERS:
+        raise TypeError(f"tags must hold integers, got {tags.dtype}")
+    check_shape("tags", tags, emissions.shape[:2])
+    return cast(tags, torch.int64)
+
+
 def _require(holds: Tensor, message: str, validate: bool) -> None:
     """A kernel's check of values, for the reference."""
-    if torch._C._are_functorch_transforms_active() or type(holds) is not Tensor:
+    if (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or type(holds) is not Tensor
+    ):
         return  # the values cannot be read; a bad tag still fails as an index
     if holds.is_cuda and (not validate or torch.cuda.is_current_stream_capturing()):
         torch._assert_async(holds.all(), message)
@@ -202,6 +191,15 @@ def _require(holds: Tensor, message: str, validate: bool) -> None:
 def _require_steps(mask: Tensor | None, validate: bool) -> None:
     if validate and mask is not None:
         _require(mask.any(1), "mask of the first timestep must all be on, unless a later one is", validate)
+
+
+def _real_positions(inputs: Inputs, tags: Tensor, ignore_index: int | None, validate: bool) -> Tensor:
+    count, mask = inputs[0].shape[2], inputs[4]
+    real = torch.ones_like(tags, dtype=torch.bool) if ignore_index is None else tags != ignore_index
+    real = real if mask is None else real.logical_and(mask)
+    in_range = (tags >= 0) & (tags < count)
+    _require(in_range | ~real, "tags must be in [0, number of tags) at real positions", validate)
+    return real
 
 
 @public_op
@@ -215,8 +213,9 @@ def crf_viterbi(
 ) -> tuple[Tensor, Tensor]:
     """The best path through `emissions [B,T,K]`: tags `[B,T]`, -1 where masked, and scores `[B]`.
 
-    `transitions[i, j]` scores tag i followed by tag j. The lowest tag wins a tie. A row that has no path gets tags
-    of -1 and a score of -inf. `validate` makes a mask row with nothing on a ValueError, which costs a GPU one sync.
+    `transitions[i, j]` scores tag i followed by tag j. The lowest tag wins a tie. A row that has no path gets
+    tags of -1 and a score of -inf. Scores carry no gradient. `validate` makes a mask row with nothing on a
+    ValueError, which costs a GPU one sync.
     """
     backend, inputs = prepare_inputs(emissions, transitions, start, end, mask)
     if backend.is_reference:
@@ -238,7 +237,7 @@ def crf_nbest(
     mask: Tensor | None = None,
     validate: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """The `n` best paths, best first: tags `[B,n,T]` and scores `[B,n]`, each as `crf_viterbi` gives one."""
+    """The `n` best paths, best first: tags `[B,n,T]` and scores `[B,n]`, each as in `crf_viterbi`."""
     backend, inputs = prepare_inputs(emissions, transitions, start, end, mask)
     check_count("n", n)
     if backend.is_reference:
@@ -260,26 +259,32 @@ def crf_log_likelihood(
 ) -> Tensor:
     """`[B]`: the log-probability of `tags [B,T]`. A tag equal to `ignore_index` masks its position.
 
-    `validate` makes a mask row with nothing on a ValueError, and a tag out of range one on a GPU too, where it is
-    otherwise a device assert. That costs a GPU one sync.
+    `validate` makes a mask row with nothing on a ValueError, and a tag out of range one on a GPU too, where
+    it is otherwise a device assert. That costs a GPU one sync.
     """
     backend, inputs = prepare_inputs(emissions, transitions, start, end, mask)
-    check_tensor("tags", tags, emissions)
-    if tags.dtype not in INTEGERS:
-        raise TypeError(f"tags must hold integers, got {tags.dtype}")
-    check_shape("tags", tags, emissions.shape[:2])
-    tags = cast(tags, torch.int64)
+    tags = _as_tags(tags, emissions)
     if not backend.is_reference:
         return crf_forward(*inputs, tags, ignore_index, validate, needs_gradient(*inputs[:4]))[0]
-
     _require_steps(mask, validate)
-    real = torch.ones_like(tags, dtype=torch.bool) if ignore_index is None else tags != ignore_index
-    real = real if mask is None else real & mask.bool()
-    count = emissions.shape[2]
-    _require(
-        ~real | ((tags >= 0) & (tags < count)), f"tags must be in [0, {count}) at real positions", validate
-    )
+    real = _real_positions(inputs, tags, ignore_index, validate)
     return reference.crf_log_likelihood(inputs[0], tags, *inputs[1:4], real)
+
+
+def path_score(
+    emissions: Tensor,
+    tags: Tensor,
+    transitions: Tensor,
+    start: Tensor | None,
+    end: Tensor | None,
+    mask: Tensor | None,
+    ignore_index: int | None,
+) -> Tensor:
+    """`[B]`: the sum of the scores along `tags`. With no loop to fuse, it needs no kernel."""
+    _, inputs = prepare_inputs(emissions, transitions, start, end, mask)
+    tags = _as_tags(tags, emissions)
+    real = _real_positions(inputs, tags, ignore_index, validate=True)
+    return reference.crf_path_score(inputs[0], tags, *inputs[1:4], real)
 
 
 @public_op
@@ -291,7 +296,7 @@ def crf_marginals(
     mask: Tensor | None = None,
     validate: bool = False,
 ) -> Tensor:
-    """`[B,T,K]`: the probability of each tag at each position, 0 where masked or in a row that has no path."""
+    """`[B,T,K]`: the probability of each tag at each position, 0 where masked or in a row with no path."""
     backend, inputs = prepare_inputs(emissions, transitions, start, end, mask)
     if backend.is_reference:
         _require_steps(mask, validate)

@@ -33,7 +33,7 @@ def _logsumexp(scores: Tensor, dim: int) -> Tensor:
 
 
 def _incoming(emissions: Tensor, transitions: Tensor, start: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """The log of the summed paths into each position and tag, less a shift; and that of those out of the last."""
+    """The log of the summed paths into each position and tag, less a shift; and out of the last, in full."""
     follows = _follows_a_step(mask)
     alpha = torch.zeros_like(emissions[:, 0])
     shifted = torch.zeros_like(alpha[:, :1])
@@ -124,7 +124,7 @@ def viterbi_loop(
 
 
 def _without_false_paths(tags: Tensor, scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    scores = scores.masked_fill(scores == math.inf, math.nan)
+    scores = scores.detach().masked_fill(scores == math.inf, math.nan)
     return tags.where(mask & (scores > -math.inf)[..., None], -1)[..., :-1], scores
 
 
