@@ -9,8 +9,9 @@
 namespace pgn {
 
 // One signature for each kernel, which its CUDA launcher has too.
-#define PGN_CRF_INPUTS \
-  const StridedArray &emissions, const Array &transitions, const Array &start, const Array &end, const StridedArray &mask
+#define PGN_CRF_INPUTS                                                                           \
+  const StridedArray &emissions, const Array &transitions, const Array &start, const Array &end, \
+      const StridedArray &mask
 
 using CrfBestPaths = void(PGN_CRF_INPUTS, bool validate, std::optional<int64_t> n, const Array& tags,
                           const Array& scores);

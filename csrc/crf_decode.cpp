@@ -59,8 +59,16 @@ class Decoder {
         scores_((problem.length + 1) * columns.padded() + problem.length),
         sources_(OneVector ? Buffer<int>() : Buffer<int>(problem.tags)),
         shifted_(&scores_[problem.length * columns.padded()]),
-        lattice_{problem,          0, 0, positions_.data(), scores_.data(), columns.padded(), shifted_ + columns.padded(),
-                 moves.by_target.data(), 1, columns.padded()} {
+        lattice_{problem,
+                 0,
+                 0,
+                 positions_.data(),
+                 scores_.data(),
+                 columns.padded(),
+                 shifted_ + columns.padded(),
+                 moves.by_target.data(),
+                 1,
+                 columns.padded()} {
     if (!OneVector) std::iota(sources_.data(), sources_.data() + problem.tags, 0);
   }
 
@@ -91,7 +99,8 @@ class Decoder {
     const Buffer<FoundPath> paths(n_);
     const Buffer<Detour> detours(n_ * steps);
     const Buffer<int64_t> heap(n_);
-    PathSearch<T, Table<const T>>{lattice_, tags, scores, paths.data(), detours.data(), heap.data()}.run(*this, n_, score);
+    PathSearch<T, Table<const T>>{lattice_, tags, scores, paths.data(), detours.data(), heap.data()}.run(*this, n_,
+                                                                                                         score);
   }
 
   template <class Body>
@@ -146,7 +155,9 @@ class Decoder {
         top = vmax(top, incoming + emission);
       };
       if (step > 0) extend(previous, step & 1, arrive);
-      else columns.each([&](int column) PGN_INLINE_LAMBDA { arrive(column, columns.read_optional(problem_.start, column)); });
+      else
+        columns.each([&](int column)
+                         PGN_INLINE_LAMBDA { arrive(column, columns.read_optional(problem_.start, column)); });
 
       previous = current;
       lattice.shifts[step] = 0;
@@ -170,7 +181,8 @@ class Decoder {
     const int *sources = OneVector ? nullptr : &sources_[backwards ? count - 1 : 0], direction = backwards ? -1 : 1;
     columns.template each_run<kRegisters / 4>(backwards, [&](int column, auto vectors) PGN_INLINE_LAMBDA {
       const T* moves = moves_.by_source.data() + column;
-      Vec<T> even[vectors], odd[vectors];  // two chains halve the wait
+      constexpr int kVectors = decltype(vectors)::value;
+      Vec<T> even[kVectors], odd[kVectors];  // two chains halve the wait
       const auto consider = [&](Vec<T>* best, int index, bool first) PGN_INLINE_LAMBDA {
         const int64_t from = OneVector ? index : sources[index * direction];
         unroll<vectors>([&](auto v) PGN_INLINE_LAMBDA {

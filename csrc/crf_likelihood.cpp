@@ -67,7 +67,8 @@ void multiply(Columns<T, OneVector> columns, const T* rows, int count, const T* 
         Vec<T> sums[decltype(height)::value][decltype(vectors)::value];
         const auto each_sum = [&](auto body) PGN_INLINE_LAMBDA {
           unroll<height>([&](auto r) PGN_INLINE_LAMBDA {
-            unroll<vectors>([&](auto v) PGN_INLINE_LAMBDA { body(sums[r][v], out + r * size + column + v * kLanes<T>); });
+            unroll<vectors>([&](auto v)
+                                PGN_INLINE_LAMBDA { body(sums[r][v], out + r * size + column + v * kLanes<T>); });
           });
         };
         each_sum([&](Vec<T>& sum, T* place) PGN_INLINE_LAMBDA { sum = first ? load(place) : Vec<T>{}; });
@@ -94,7 +95,8 @@ struct Weights {
     const int64_t size = columns.padded(), tags = problem.tags;
     for (int64_t from = 0; from < tags; ++from)
       columns.each([&](int column) PGN_INLINE_LAMBDA {
-        store(&ceilings[column], vmax(columns.read(problem.transitions + from * tags, column), load(&ceilings[column])));
+        store(&ceilings[column],
+              vmax(columns.read(problem.transitions + from * tags, column), load(&ceilings[column])));
       });
     parallel_for(tags, size, [&](int64_t first, int64_t last) {
       for (int64_t from = first; from < last; ++from)
@@ -180,7 +182,8 @@ class Passes {
         columns.prefetch(&table(row.index, row.positions[std::min(step + kStepsFetchedAhead, row.steps - 1)]));
         const T *emissions = &table(row.index, row.positions[step]), *in = incoming + slot * size;
         Vec<T> top = splat(kForbidden<T>);
-        columns.each([&](int column) PGN_INLINE_LAMBDA { top = vmax(top, load(in + column) + columns.read(emissions, column)); });
+        columns.each([&](int column)
+                         PGN_INLINE_LAMBDA { top = vmax(top, load(in + column) + columns.read(emissions, column)); });
         const Vec<T> shift = shift_for<T>(splat(max_lanes(top)));
         row.log_partition += shift[0];
         columns.each([&](int column) PGN_INLINE_LAMBDA {
@@ -254,7 +257,7 @@ class Passes {
     if (totals && pairs_ > 0)
       columns.template each_run<kTileVectors>(false, [&](int column, auto vectors) PGN_INLINE_LAMBDA {
         for (int first = 0; first < columns.tags; first += kHeight) {
-          Vec<T> sums[kHeight][vectors] = {};
+          Vec<T> sums[kHeight][decltype(vectors)::value] = {};
           add_products<T>(sums, senders() + first, 1, size, receivers() + column, size, pairs_);
           unroll<kHeight>([&](auto r) PGN_INLINE_LAMBDA {
             if (first + r >= columns.tags) return;
@@ -304,7 +307,8 @@ class Passes {
     Vec<T> sums{};
     columns_.each([&](int column) PGN_INLINE_LAMBDA { sums += load(marginals + column); });
     const T sum = sum_lanes(sums);
-    if (sum != 0) columns_.each([&](int column) PGN_INLINE_LAMBDA { store(marginals + column, load(marginals + column) / sum); });
+    if (sum != 0)
+      columns_.each([&](int column) PGN_INLINE_LAMBDA { store(marginals + column, load(marginals + column) / sum); });
   }
 
   PGN_INLINE Vec<T> arrival(const T* alpha, int from, int column) const {

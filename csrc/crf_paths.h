@@ -69,9 +69,8 @@ struct PathSearch {
       team.sync();
       const int64_t parent = paths[rank].parent, step = paths[rank].open_steps;
       if (parent < 0) return;
-      team.for_each(lattice.steps - step - 1, [&](int64_t ahead) {
-        tag(rank, step + 1 + ahead) = tag(parent, step + 1 + ahead);
-      });
+      team.for_each(lattice.steps - step - 1,
+                    [&](int64_t ahead) { tag(rank, step + 1 + ahead) = tag(parent, step + 1 + ahead); });
       team.trace(tags + rank * lattice.problem.length, step);
     }
   }

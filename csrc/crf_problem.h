@@ -48,7 +48,7 @@ struct Problem : Labels {
   const T *transitions, *start, *end;  // the last two may be null
 
   Problem(PGN_CRF_INPUTS, const StridedArray& gold = {}, std::optional<int64_t> ignored = {})
-      : Labels{emissions.shape[0], emissions.shape[1], int(emissions.shape[2]), Table<const uint8_t>(mask),
+      : Labels{emissions.shape[0],         emissions.shape[1],  int(emissions.shape[2]), Table<const uint8_t>(mask),
                Table<const int64_t>(gold), ignored.has_value(), ignored.value_or(0)},
         emissions(emissions),
         transitions(transitions.as<T>()),

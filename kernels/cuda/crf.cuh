@@ -166,8 +166,9 @@ class Columns {
   }
 
   __device__ __forceinline__ T max_plus(const T* vector, int tag) const {
-    return fold(vector, tag, kForbidden<T>, [](T best, T x, T w) { return fmax(best, x + w); },
-                [](T a, T b) { return fmax(a, b); });
+    return fold(
+        vector, tag, kForbidden<T>, [](T best, T x, T w) { return fmax(best, x + w); },
+        [](T a, T b) { return fmax(a, b); });
   }
 
  private:
@@ -215,7 +216,8 @@ struct RowGrid {
   explicit RowGrid(const Labels& labels)
       : tags(labels.tags),
         threads(Width ? Width : std::min(kMostThreads, (tags + kWarp - 1) / kWarp * kWarp)),
-        blocks(std::min<int64_t>(labels.batch, cuda::current_device().multiprocessors * std::min(32, 2048 / threads))) {}
+        blocks(std::min<int64_t>(labels.batch, cuda::current_device().multiprocessors * std::min(32, 2048 / threads))) {
+  }
 
   T* spill(int vectors) const { return Width ? nullptr : cuda::workspace<T>(blocks * vectors * tags); }
 };

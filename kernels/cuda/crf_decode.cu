@@ -55,7 +55,8 @@ __device__ __forceinline__ bool is_poison(T score) {
 
 template <class T, int Width>
 __global__ void __launch_bounds__(kThreadLimit<Width>, 1)
-    decode_kernel(DeviceProblem<T> problem, Steps steps, DecodeMemory<T> memory, int64_t n, int64_t* all_tags, T* all_scores) {
+    decode_kernel(DeviceProblem<T> problem, Steps steps, DecodeMemory<T> memory, int64_t n, int64_t* all_tags,
+                  T* all_scores) {
   Block<T, Width, kVectors> block(problem.tags, memory.spill, kForbidden<T>);
   const Columns<T, Width> moves(problem.transitions, problem.tags);
   T *const current = block.vector(kCurrent), *const previous = block.vector(kPrevious);
@@ -68,9 +69,16 @@ __global__ void __launch_bounds__(kThreadLimit<Width>, 1)
 
   for (int64_t row = blockIdx.x; row < problem.batch; row += gridDim.x) {
     const int64_t count = steps.counts[row];
-    const Lattice<T, FloatTable<T>> lattice{problem, row, count, steps.positions + row * length,
-                                            memory.scores + own * length * problem.tags, problem.tags,
-                                            memory.shifts + own * length, problem.transitions, problem.tags, 1};
+    const Lattice<T, FloatTable<T>> lattice{problem,
+                                            row,
+                                            count,
+                                            steps.positions + row * length,
+                                            memory.scores + own * length * problem.tags,
+                                            problem.tags,
+                                            memory.shifts + own * length,
+                                            problem.transitions,
+                                            problem.tags,
+                                            1};
     const Team<T, Width> team{block, lattice};
     int64_t* const tags = all_tags + row * n * length;
     T* const scores = all_scores + row * n;
@@ -111,15 +119,16 @@ __global__ void __launch_bounds__(kThreadLimit<Width>, 1)
     if (team.leads()) scores[0] = T(score);
     team.trace(tags, count - 1);
     if (n > 1)
-      PathSearch<T, FloatTable<T>>{lattice, tags, scores, memory.paths + own * n, memory.detours + own * n * length,
-                                   memory.heap + own * n}.run(team, n, score);
+      PathSearch<T, FloatTable<T>>{
+          lattice, tags, scores, memory.paths + own * n, memory.detours + own * n * length, memory.heap + own * n}
+          .run(team, n, score);
     __syncthreads();  // the next row overwrites the lattice
   }
 }
 
 template <class T, int Width>
-void decode(const RowGrid<T, Width>& grid, const DeviceProblem<T>& problem, const Steps& steps, int64_t n, int64_t* tags,
-            T* scores) {
+void decode(const RowGrid<T, Width>& grid, const DeviceProblem<T>& problem, const Steps& steps, int64_t n,
+            int64_t* tags, T* scores) {
   const int64_t positions = grid.blocks * problem.length, searched = n > 1 ? n : 0;
   const auto [lattice, shifts, paths, detours, heap] = workspaces<T, T, FoundPath, Detour, int64_t>(
       positions * problem.tags, positions, grid.blocks * searched, positions * searched, grid.blocks * searched);

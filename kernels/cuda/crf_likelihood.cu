@@ -117,8 +117,8 @@ __global__ void __launch_bounds__(kThreadLimit<Width>)
 }
 
 template <class T, int Width>
-void launch(const RowGrid<T, Width>& grid, const DeviceProblem<T>& problem, const Steps& steps, const Weights<T>& weights,
-            const Trellis<T>& trellis, T* log_likelihood) {
+void launch(const RowGrid<T, Width>& grid, const DeviceProblem<T>& problem, const Steps& steps,
+            const Weights<T>& weights, const Trellis<T>& trellis, T* log_likelihood) {
   cuda::launch(kernel<T, Width>, grid.blocks, grid.threads, 0, problem, steps, weights, grid.spill(kVectors), trellis,
                log_likelihood);
 }
@@ -128,7 +128,15 @@ void launch(const RowGrid<T, Width>& grid, const DeviceProblem<T>& problem, cons
 namespace backward {
 
 // Steps take turns between the two kReceived. A step's marginal replaces its staged inflow.
-enum Vector { kMarginal, kShare, kShift, kReceived, kMasses = kReceived + 2, kInflows = kMasses + kStaged, kVectors = kInflows + kStaged };
+enum Vector {
+  kMarginal,
+  kShare,
+  kShift,
+  kReceived,
+  kMasses = kReceived + 2,
+  kInflows = kMasses + kStaged,
+  kVectors = kInflows + kStaged
+};
 
 template <class T, int Width>
 struct RowPass {
@@ -149,8 +157,10 @@ struct RowPass {
     for (int64_t first = (count - 1) / kStaged * kStaged; first >= 0; first -= kStaged) {
       const int size = int(count - first < kStaged ? count - first : kStaged);
       if (first % kStepsPerRescale == kStepsPerRescale - kStaged) rescale();
-      block.stage(kMasses, size, [&](int s, int tag) { return first + s > 0 ? exp(trellis.alpha(row, first + s - 1)[tag]) : 0; });
-      block.stage(kInflows, size, [&](int s, int tag) { return first + s > 0 ? trellis.inflow(row, first + s)[tag] : 0; });
+      block.stage(kMasses, size,
+                  [&](int s, int tag) { return first + s > 0 ? exp(trellis.alpha(row, first + s - 1)[tag]) : 0; });
+      block.stage(kInflows, size,
+                  [&](int s, int tag) { return first + s > 0 ? trellis.inflow(row, first + s)[tag] : 0; });
       for (int s = size - 1; s >= 0; --s) pass_back(first + s, s);
       write_marginals(out, first, size);
     }
@@ -250,13 +260,14 @@ __global__ void __launch_bounds__(kThreadLimit<Width>)
     if (count == 0) continue;
     const int* const gold = steps.gold ? steps.gold + offset : nullptr;
     const T grad = gold ? terms.grad[row * terms.grad_stride] : 0;
-    RowPass<T, Width>{block, columns, problem, trellis, terms, row, count, steps.positions + offset, gold, grad}.run(out);
+    RowPass<T, Width>{block, columns, problem, trellis, terms, row, count, steps.positions + offset, gold, grad}.run(
+        out);
   }
 }
 
 template <class T, int Width>
-void launch(const RowGrid<T, Width>& grid, const DeviceProblem<T>& problem, const Steps& steps, const Weights<T>& weights,
-            const Trellis<T>& trellis, const PairTerms<T>& terms, const StridedArray& out) {
+void launch(const RowGrid<T, Width>& grid, const DeviceProblem<T>& problem, const Steps& steps,
+            const Weights<T>& weights, const Trellis<T>& trellis, const PairTerms<T>& terms, const StridedArray& out) {
   cuda::launch(kernel<T, Width>, grid.blocks, grid.threads, 0, problem, steps, weights, grid.spill(kVectors), trellis,
                terms, FloatTable<T>(out));
 }
@@ -298,7 +309,8 @@ void crf_backward(PGN_CRF_INPUTS, const StridedArray& tags, std::optional<int64_
     with_row_grid<T>(problem, [&](const auto& grid) {
       backward::launch(grid, problem, steps, weights, kept, terms, grad_emissions);
     });
-    sum_pairs(problem, steps, kept, terms, weights.by_source, grad_transitions.as<T>(), grad_start.as<T>(), grad_end.as<T>());
+    sum_pairs(problem, steps, kept, terms, weights.by_source, grad_transitions.as<T>(), grad_start.as<T>(),
+              grad_end.as<T>());
   });
 }
 

@@ -12,7 +12,9 @@ struct Trellis {
   int64_t row_stride;
   int tags;
 
-  __device__ __forceinline__ T* alpha(int64_t row, int64_t step) const { return data + row * row_stride + 2 * step * tags; }
+  __device__ __forceinline__ T* alpha(int64_t row, int64_t step) const {
+    return data + row * row_stride + 2 * step * tags;
+  }
   __device__ __forceinline__ T* inflow(int64_t row, int64_t step) const { return alpha(row, step) - tags; }
 };
 
@@ -80,7 +82,8 @@ __global__ void __launch_bounds__(kPairThreads, 2)
 
     T sums[Cells * Cells] = {};
 #pragma unroll 8
-    for (int s = 0; s < kChunk; ++s) each_cell([&](int cell, int i, int j) { sums[cell] += sent[s][i] * received[s][j]; });
+    for (int s = 0; s < kChunk; ++s)
+      each_cell([&](int cell, int i, int j) { sums[cell] += sent[s][i] * received[s][j]; });
     const T grad = terms.grad[row * terms.grad_stride];
     each_cell([&](int cell, int i, int j) {
       if (!exists(i, j)) return;
@@ -124,8 +127,8 @@ __global__ void __launch_bounds__(kPairThreads)
 }
 
 template <class T>
-void sum_pairs(const DeviceProblem<T>& problem, const Steps& steps, const Trellis<T>& trellis, const PairTerms<T>& terms,
-               const T* weights, T* grad_transitions, T* grad_start, T* grad_end) {
+void sum_pairs(const DeviceProblem<T>& problem, const Steps& steps, const Trellis<T>& trellis,
+               const PairTerms<T>& terms, const T* weights, T* grad_transitions, T* grad_start, T* grad_end) {
   const int64_t tags = problem.tags, cells = (tags + 2) * tags;
   const int side = tags <= kPairSide ? 1 : tags <= 2 * kPairSide ? 2 : 4;
   const int64_t across = (tags + kPairSide * side - 1) / (kPairSide * side), tiles = across * across;

@@ -48,7 +48,8 @@ bool is_capturing() {
 
 std::vector<int64_t> read_back(const int64_t* values, int64_t count) {
   std::vector<int64_t> copy(count);
-  cuda::check(cudaMemcpyAsync(copy.data(), values, count * sizeof(int64_t), cudaMemcpyDeviceToHost, cuda::current_stream()));
+  cuda::check(
+      cudaMemcpyAsync(copy.data(), values, count * sizeof(int64_t), cudaMemcpyDeviceToHost, cuda::current_stream()));
   cuda::check(cudaStreamSynchronize(cuda::current_stream()));
   return copy;
 }
@@ -57,7 +58,8 @@ std::vector<int64_t> read_back(const int64_t* values, int64_t count) {
 
 Steps find_steps(const Labels& labels, bool validate) {
   const int64_t size = labels.batch * labels.length;
-  const auto [counts, positions, gold] = workspaces<int64_t, int64_t, int>(labels.batch, size, labels.gold.data ? size : 0);
+  const auto [counts, positions, gold] =
+      workspaces<int64_t, int64_t, int>(labels.batch, size, labels.gold.data ? size : 0);
   const Steps steps{counts, positions, labels.gold.data ? gold : nullptr};
   const bool can_be_wrong = labels.mask.data || labels.gold.data || labels.length == 0;
   const bool reports = validate && can_be_wrong && labels.batch > 0 && !is_capturing();
