@@ -1,5 +1,7 @@
 #include "distance.h"
 
+#include <mutex>
+
 #include "graph.h"
 #include "topk.h"
 
@@ -20,27 +22,29 @@ struct Extremes {
   T low = kInfinity<T>, high = -kInfinity<T>;
 
   bool flat() const { return high <= low; }  // also when no pair is allowed
+
+  // NaN in either makes both NaN, so the order of merging never matters.
+  void merge(Extremes other) {
+    if (other.low != other.low) *this = other;
+    else if (low == low) low = std::min(low, other.low), high = std::max(high, other.high);
+  }
 };
 
-// Both are NaN if an allowed distance is.
+// Over the allowed pairs in a block.
 template <class T>
-Extremes<T> find_extremes(const T* dist, const PairMask<T> mask, int64_t rows, int64_t columns) {
-  Vec<T> low = splat(kInfinity<T>), high = -low;
-  IntVec<T> broken{};
-  for (int64_t row = 0; row < rows; ++row) {
-    // The row's own pair of registers keeps the chain from one row to the next short.
-    Vec<T> row_low = splat(kInfinity<T>), row_high = -row_low;
-    for_each_vector<T>(columns, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
-      const auto allowed = mask.allows(row, at, count);
+Extremes<T> find_extremes(const T* dist, const PairMask<T> mask, int64_t first_row, int64_t rows, int64_t first_column,
+                          int64_t columns) {
+  Vec<T> low = splat(kInfinity<T>), high = -low, sum{};  // no distance is negative, so only NaN makes the sum NaN
+  for (int64_t row = first_row; row < first_row + rows; ++row) {
+    mask.for_each_run(row, first_column, columns, [&](int64_t at, int64_t count, auto allowed) PGN_INLINE_LAMBDA {
       const Vec<T> d = load(dist + row * mask.columns + at, count);
-      row_low = vmin(allowed ? d : splat(kInfinity<T>), row_low);
-      row_high = vmax(allowed ? d : splat(-kInfinity<T>), row_high);
-      broken |= allowed & (d != d);
+      low = allowed ? vmin(d, low) : low;
+      high = allowed ? vmax(d, high) : high;
+      sum = allowed ? sum + d : sum;
     });
-    low = vmin(low, row_low), high = vmax(high, row_high);
   }
-  if (bits(broken)) return {std::numeric_limits<T>::quiet_NaN(), std::numeric_limits<T>::quiet_NaN()};
-  return {min_lanes(low), max_lanes(high)};
+  const T total = sum_lanes(sum);
+  return total != total ? Extremes<T>{total, total} : Extremes<T>{min_lanes(low), max_lanes(high)};
 }
 
 // Without `roles`, dist is adj. With them, dist is kept for the gradient, and allowed pairs get `role`.
@@ -48,8 +52,7 @@ template <class T>
 void scale_row(T* dist, const PairMask<T> mask, Extremes<T> extremes, int64_t row, T* adj, uint8_t* roles, int role) {
   const int64_t first = row * mask.columns;
   const T range = extremes.high - extremes.low;
-  for_each_vector<T>(mask.columns, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
-    const auto allowed = mask.allows(row, at, count);
+  mask.for_each_run(row, 0, mask.columns, [&](int64_t at, int64_t count, auto allowed) PGN_INLINE_LAMBDA {
     const Vec<T> d = allowed ? load(dist + first + at, count) : Vec<T>{};
     const Vec<T> scaled = extremes.flat() ? splat(T{1}) : 1 - (d - extremes.low) / range;
     store(adj + first + at, allowed ? scaled : Vec<T>{}, count);
@@ -89,7 +92,7 @@ std::pair<T, T> extreme_gradients(const T* grad, const T* dist, const uint8_t* r
 template <>
 void distances<kIsa>(Array x, Array y, int p, Array dist) {
   for_each_point_set(x, y, p, [&]<class T>(const PointSets<T>& points, int64_t graph) {
-    points.measure(points.rows, points.columns, of_graph<T>(dist, graph));
+    points.measure(points.rows, points.columns, of_graph<T>(dist, graph), [](auto...) {});
   });
 }
 
@@ -117,8 +120,15 @@ void minmax<kIsa>(Array x, Array y, int p, Array mask, Array y_mask, Array edge_
     uint8_t* marks = of_graph<uint8_t>(roles, graph);
 
     const int64_t used_rows = unpadded(pairs.row_mask, rows), used_columns = unpadded(pairs.column_mask, columns);
-    points.measure(used_rows, used_columns, d);
-    const Extremes<T> found = find_extremes(d, pairs, used_rows, used_columns);
+    Extremes<T> found;
+    std::mutex merging;
+    points.measure(used_rows, used_columns, d, [&](int64_t row, int64_t height, int64_t column, int64_t length) {
+      Extremes<T> own = find_extremes(d, pairs, row, height, column, length);
+      // Only an edge mask can allow a pair's mirror image and not the pair.
+      if (points.symmetric && pairs.edge_mask) own.merge(find_extremes(d, pairs, column, length, row, height));
+      const std::lock_guard lock(merging);
+      found.merge(own);
+    });
     if (T* saved = of_graph<T>(extremes, graph)) saved[0] = found.low, saved[1] = found.high;
     if (!out) return;
 

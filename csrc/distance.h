@@ -58,15 +58,21 @@ struct PointSets {
 
   int64_t cost() const { return rows * columns * (width + 32) / (2 * kLanes<T>) + 500; }
 
-  // Fills the first `used_rows` by `used_columns` of dist.
-  void measure(int64_t used_rows, int64_t used_columns, T* dist) const {
+  // Fills the first `used_rows` by `used_columns` of dist. Each thread calls done(row, height, column, length) on the
+  // strips that it has finished, mirror images aside.
+  template <class Done>
+  void measure(int64_t used_rows, int64_t used_columns, T* dist, Done&& done) const {
     const TiledSum<T> job{.left = {x, width}, .right = Matrix<T>{y, width}.transposed(), .rows = used_rows,
                           .depth = width, .columns = used_columns, .out = dist, .out_stride = columns,
                           .upper_only = symmetric};
     const auto finish = [&](int64_t first_row, int64_t end_row, int64_t first_column, int64_t end_column) {
-      for (int64_t column = first_column; column < end_column; column += kLanes<T>)
-        for (int64_t row = first_row; row < end_row && (!symmetric || row <= column); row += kLanes<T>)
-          finish_block(dist, row, std::min<int64_t>(kLanes<T>, end_row - row), column, end_column - column);
+      for (int64_t column = first_column; column < end_column; column += kLanes<T>) {
+        const int64_t length = std::min<int64_t>(kLanes<T>, end_column - column);
+        const int64_t end = symmetric ? std::min(end_row, column + length) : end_row;
+        for (int64_t row = first_row; row < end; row += kLanes<T>)
+          finish_block(dist, row, std::min<int64_t>(kLanes<T>, end - row), column, length);
+        done(first_row, end - first_row, column, length);
+      }
     };
     if (p == 1) sum_tiles(job, AddAbsoluteDifference<T>{}, finish);
     else sum_tiles(job, AddSquaredDifference{}, finish);

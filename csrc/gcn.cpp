@@ -114,12 +114,12 @@ class DenseGraph {
 
   // The normalised matrix, or its transpose, times `rows`.
   void multiply(bool transposed, const Scales<T>& scales, const T* rows, const Finisher<T>& finish) const {
-    const BitMatrix edges(adj_, rows_, columns_, mask_, self_loop_.has_value());
     const int64_t height = unpadded(mask_, rows_), width = unpadded(mask_, columns_);
     const int64_t vectors = ceil_div(finish.channels, kLanes<T>);
     // An edge costs its bookkeeping and a load for each vector; in a tile, a pair costs half a cycle for each.
-    if (edges.edges() * (20 + 3 * vectors) >= height * width * (1 + vectors))
+    if (sample_density(height, width) * double(20 + 3 * vectors) >= double(1 + vectors))
       return multiply_in_tiles(transposed, scales, rows, finish, height, width);
+    const BitMatrix edges(adj_, rows_, columns_, mask_, self_loop_.has_value());
     const auto weight = [this, transposed](int64_t node, int64_t other, int64_t) {
       if (self_loop_ && node == other) return T(*self_loop_);
       return adj_[transposed ? other * columns_ + node : node * columns_ + other];
@@ -164,6 +164,15 @@ class DenseGraph {
     if (self_loop_) weights = lane_numbers<T>() == IntLike<T>(row - at) ? splat(T(*self_loop_)) : weights;
     if (!mask_) return weights;
     return PairMask<T>{columns_, mask_, mask_, nullptr}.allows(row, at, count) ? weights : Vec<T>{};
+  }
+
+  double sample_density(int64_t height, int64_t width) const {
+    int64_t edges = 0, pairs = 1;
+    for (int64_t step = height / 12 + 1, row = step / 2; row < height; row += step, pairs += width)
+      for_each_vector<T>(width, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
+        edges += __builtin_popcountll(bits(run(row, at, count) != 0));
+      });
+    return double(edges) / double(pairs);
   }
 
   void multiply_in_tiles(bool transposed, const Scales<T>& scales, const T* rows, const Finisher<T>& finish,

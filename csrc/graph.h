@@ -25,6 +25,8 @@ void minmax_backward(Array grad, Array x, Array y, int p, Array dist, Array role
 template <Isa>
 void keep_largest(Array adj, int64_t k, Array row_mask, Array column_mask, Array edge_mask, bool for_gradient,
                   Array out, Array kept);
+template <Isa>
+void keep_marked(Array values, Array kept, Array out);
 
 // edges.cpp
 template <Isa>

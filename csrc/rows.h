@@ -89,6 +89,20 @@ struct PairMask {
     if (without_diagonal) allowed &= lane_numbers<T>() != IntLike<T>(row - column);
     return allowed;
   }
+
+  // Calls body(column, count, allowed) along part of a row. With no mask, `allowed` is a constant that folds away.
+  template <class Body>
+  PGN_INLINE void for_each_run(int64_t row, int64_t first, int64_t length, Body&& body) const {
+    if (row_mask || column_mask || edge_mask || without_diagonal) {
+      for_each_vector<T>(length, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
+        body(first + at, count, allows(row, first + at, count));
+      });
+    } else {
+      for_each_vector<T>(length, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
+        body(first + at, count, count == kLanes<T> ? ~IntVec<T>{} : lane_numbers<T>() < IntLike<T>(count));
+      });
+    }
+  }
 };
 
 }  // namespace PGN_ISA

@@ -28,4 +28,19 @@ void keep_largest<kIsa>(Array adj, int64_t k, Array row_mask, Array column_mask,
   });
 }
 
+template <>
+void keep_marked<kIsa>(Array values, Array kept, Array out) {
+  with_float_type(values, [&]<class T>(T) {
+    const int64_t columns = values.shape[2];
+    parallel_for(values.shape[0] * values.shape[1], columns / 4 + 1, [&](int64_t begin, int64_t end) {
+      const T* const from = values.as<T>() + begin * columns;
+      const uint8_t* const marks = kept.as<uint8_t>() + begin * columns;
+      T* const to = out.as<T>() + begin * columns;
+      for_each_vector<T>((end - begin) * columns, [=](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
+        store(to + at, load_bytes<T>(marks + at, count) != 0 ? load(from + at, count) : Vec<T>{}, count);
+      });
+    });
+  });
+}
+
 }  // namespace pgn

@@ -25,15 +25,13 @@ class RowSelector {
     for (int64_t r = 0; r < rows; ++r) {
       const T* values = in + (first + r) * columns_;
       Key* keys = &keys_[r * stride_];
-      for_each_vector<T>(columns_, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
-        store(keys + at, mask.allows(first + r, at, count) ? ordered(load(values + at, count)) : splat(kExcluded));
+      mask.for_each_run(first + r, 0, columns_, [&](int64_t at, int64_t count, Keys allowed) PGN_INLINE_LAMBDA {
+        store(keys + at, allowed ? ordered(load(values + at, count)) : splat(kExcluded));
       });
     }
     Cut cuts[kBlock];
     if (k_ == 0) std::fill_n(cuts, rows, Cut{kNan + 1, 0});
-    else if (k_ <= 4) cut_by_insertion<4>(rows, cuts);
-    else if (k_ <= 8) cut_by_insertion<8>(rows, cuts);
-    else if (k_ <= 16) cut_by_insertion<16>(rows, cuts);
+    else if (k_ <= 16) with_constant<8>((k_ + 1) / 2, [&](auto half) { cut_by_insertion<2 * half>(rows, cuts); });
     else for (int64_t r = 0; r < rows; ++r) cuts[r] = cut_by_bisection(&keys_[r * stride_]);
 
     for (int64_t r = 0; r < rows; ++r) {
@@ -60,6 +58,11 @@ class RowSelector {
     return values != values ? splat(kNan) : Keys(values) < 0 ? -magnitude : magnitude;
   }
 
+  __attribute__((noinline)) void read_columns(int64_t first, int64_t rows, Keys* columns) const {
+    for_each_column(&keys_[first], stride_, rows, kBlock,
+                    [&](int64_t column, Keys keys) PGN_INLINE_LAMBDA { columns[column] = keys; });
+  }
+
   // Each lane is a row, and its best keys so far sit sorted in registers: no branches, whatever the data.
   template <int Size>
   void cut_by_insertion(int64_t rows, Cut* cuts) const {
@@ -68,8 +71,7 @@ class RowSelector {
     unroll<Size>([&](auto place) PGN_INLINE_LAMBDA { best[place] = splat(place < Size - k_ ? kNan + 1 : kExcluded); });
     for (int64_t at = 0; at < columns_; at += kBlock) {
       Keys columns[kBlock];
-      for_each_column(&keys_[at], stride_, rows, kBlock,
-                      [&](int64_t column, Keys keys) PGN_INLINE_LAMBDA { columns[column] = keys; });
+      read_columns(at, rows, columns);
       for (int64_t column = 0; column < std::min<int64_t>(kBlock, columns_ - at); ++column) {
         Keys incoming = columns[column];
         unroll<Size>([&](auto place) PGN_INLINE_LAMBDA {

@@ -8,6 +8,7 @@ void pgn::bind_graph(py::module_& module) {
   PGN_BIND_KERNEL(module, minmax);
   PGN_BIND_KERNEL(module, minmax_backward);
   PGN_BIND_KERNEL(module, keep_largest);
+  PGN_BIND_KERNEL(module, keep_marked);
   PGN_BIND_KERNEL(module, sort_edges);
   PGN_BIND_KERNEL(module, gcn_dense);
   PGN_BIND_KERNEL(module, gcn_dense_backward);
