@@ -23,7 +23,8 @@ void for_each_graph(int64_t batch, int64_t graph_cost, Body&& body) {
   };
   const int threads = thread_budget();
   const bool too_small_to_split = graph_cost < 100000;
-  if (batch >= 4 * threads || batch % threads == 0 || too_small_to_split) parallel_for(batch, graph_cost, run);
+  const bool keeps_all_busy = 4 * batch >= 3 * round_up(batch, threads);
+  if (keeps_all_busy || too_small_to_split) parallel_for(batch, graph_cost, run);
   else run(0, batch);
 }
 
