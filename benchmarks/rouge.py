@@ -115,7 +115,7 @@ def _id_cases(sentences: list[str], setting: Setting) -> Iterator[Case]:
             check=lambda ours, theirs: assert_agree(ours.float(), theirs.float()),
         )
 
-    for shape in (32, 40), (200_000, 64), (4096, 512):
+    for shape in (32, 40), (200_000, 64), (4096, 600):
         yield case(
             "rouge_n", ops.rouge_n, shape, comparing=plain.rouge_2_comparing, sorting=plain.rouge_2_sorting
         )

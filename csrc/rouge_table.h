@@ -15,6 +15,12 @@ namespace pgn {
 
 using Tokens = std::span<const int64_t>;
 
+// Folds a token into a hash, whose high bits are the good ones. Hashes only choose where a search starts.
+inline uint64_t hash_token(uint64_t hash, int64_t token) {
+  const uint64_t mixed = (hash ^ uint64_t(token)) * 0x9e3779b97f4a7c15;
+  return (mixed ^ mixed >> 32) * 0xd6e8feb86659fd93;
+}
+
 // Numbers count from 1, in order of arrival.
 class PairTable {
  public:

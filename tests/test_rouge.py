@@ -105,7 +105,8 @@ def test_any_int64_ids(kernel_device, ids, n):
 # The widths lie on both sides of each kernel's choices: by comparison or by hashing on the CPU, and a warp, a
 # block or the whole grid for a pair on the GPU.
 @pytest.mark.parametrize(
-    "widths", [(1, 1), (33, 31), (64, 256), (65, 65), (257, 64), (700, 1100), (9000, 7001)]
+    "widths",
+    [(1, 1), (33, 31), (64, 64), (64, 256), (65, 65), (128, 127), (257, 64), (700, 1100), (9000, 7001)],
 )
 @pytest.mark.parametrize(("n", "vocabulary"), [(1, 40), (2, 12), (3, 4), (9, 2)])
 def test_rouge_n(kernel_device, widths, n, vocabulary):
@@ -114,7 +115,8 @@ def test_rouge_n(kernel_device, widths, n, vocabulary):
 
 
 @pytest.mark.parametrize(
-    "widths", [(1, 1), (33, 31), (64, 256), (65, 65), (129, 190), (700, 530), (40, 7000)]
+    "widths",
+    [(1, 1), (33, 31), (64, 64), (64, 256), (65, 65), (128, 127), (129, 190), (700, 530), (40, 7000)],
 )
 @pytest.mark.parametrize("vocabulary", [2, 30])
 def test_rouge_l(kernel_device, widths, vocabulary):
@@ -122,6 +124,25 @@ def test_rouge_l(kernel_device, widths, vocabulary):
     expected = reference.rouge_l(*ids, 0)
     assert_gives(expected, ops.rouge_l, kernel_device, *ids, 0)
     assert_gives(expected[:, [1, 0, 2]], ops.rouge_l, kernel_device, *ids[::-1], 0)
+
+
+def test_scores_are_correctly_rounded(device):
+    """Prefixes of every length against suffixes of every length, for many different quotients."""
+    positions = torch.arange(1, 301)
+    prefixes, suffixes = (
+        positions * (positions <= positions[:, None]),
+        positions * (positions >= positions[:, None]),
+    )
+    target_count, prediction_count = positions[:, None].double(), 301 - positions.double()
+    hits = (target_count + prediction_count - 300).clamp(min=0)
+    scores = hits / prediction_count, hits / target_count, 2 * hits / (target_count + prediction_count)
+    expected = torch.stack(scores, -1).float()[None]
+    assert_gives(expected, ops.pairwise_rouge_n, device, prefixes[None], suffixes[None], 0, 1)
+
+
+def test_several_pairs_for_each_warp(kernel_device):
+    ids = random_ids(2001, 7), random_ids(2001, 9)
+    assert_gives(counted(*ids, 0, 2), ops.rouge_n, kernel_device, *ids, 0)
 
 
 def test_rouge_l_of_nearly_equal_texts(kernel_device):
@@ -134,7 +155,7 @@ def test_rouge_l_of_nearly_equal_texts(kernel_device):
 
 @pytest.mark.parametrize(
     "shape",
-    [(1, 1, 1, 5, 5), (3, 2, 3, 20, 31), (2, 35, 67, 21, 40), (1, 9, 33, 600, 290), (1, 301, 70, 9, 9)],
+    [(1, 1, 1, 5, 5), (3, 2, 3, 20, 31), (2, 35, 67, 21, 40), (1, 9, 33, 600, 290), (1, 401, 170, 5, 5)],
 )
 @pytest.mark.parametrize("n", [1, 2, 4])
 def test_all_pairs(kernel_device, shape, n):
@@ -230,7 +251,7 @@ def test_a_kernel_runs(device, name):
         pytest.param("rouge_n", [(3, 9000), (3, 7001)], 5, 32, id="an index, in parts"),
         pytest.param("pairwise_rouge_n", [(3, 2, 20), (3, 3, 31)], 1, 32, id="small sets"),
         pytest.param("pairwise_rouge_n", [(2, 35, 21), (2, 67, 40)], 3, 32, id="an index"),
-        pytest.param("rouge_l", [(3, 64), (3, 256)], 1, 32, id="one tile"),
+        pytest.param("rouge_l", [(3, 65), (3, 65)], 1, 32, id="a warp for each subsequence"),
         pytest.param("rouge_l", [(3, 700), (3, 530)], 2 + 9, 32, id="five tiles a side"),
     ],
 )

@@ -41,7 +41,8 @@ struct Group {
   const char* name;
 
   Group(PyObject* const& text, const char* name) : texts(&text, 1), name(name) {}
-  Group(const py::tuple& tuple, const char* name) : texts(PySequence_Fast_ITEMS(tuple.ptr()), tuple.size()), name(name) {}
+  Group(const py::tuple& tuple, const char* name)
+      : texts(PySequence_Fast_ITEMS(tuple.ptr()), tuple.size()), name(name) {}
 };
 
 // A tuple, so that no other thread can free a text while it is being read.
@@ -150,7 +151,8 @@ class TextScorer {
     auto* type = reinterpret_cast<PyTypeObject*>(score_type_.ptr());
     auto score = py::reinterpret_steal<py::object>(type->tp_alloc(type, 3));
     if (!score) throw py::error_already_set();
-    for (int field = 0; field < 3; ++field) PyTuple_SET_ITEM(score.ptr(), field, py::float_(values[field]).release().ptr());
+    for (int field = 0; field < 3; ++field)
+      PyTuple_SET_ITEM(score.ptr(), field, py::float_(values[field]).release().ptr());
     return score;
   }
 

@@ -146,7 +146,8 @@ class RawTexts {
       const py::str decoded(py::reinterpret_borrow<py::bytes>(text));
       return keep(alphabet.rewrite(decoded.ptr()));
     }
-    if (!PyUnicode_Check(text)) throw py::type_error(std::string(name) + " must be text, got " + Py_TYPE(text)->tp_name);
+    if (!PyUnicode_Check(text))
+      throw py::type_error(std::string(name) + " must be text, got " + Py_TYPE(text)->tp_name);
     const auto length = PyUnicode_GetLength(text);  // which also readies a legacy string for the macros
     if (!PyUnicode_IS_ASCII(text)) return keep(alphabet.rewrite(text));
     views.emplace_back(static_cast<const char*>(PyUnicode_DATA(text)), length);

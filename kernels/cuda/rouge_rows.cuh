@@ -1,4 +1,4 @@
-// How the ROUGE kernels read rows of ids, and drop their padding.
+// How the ROUGE kernels read rows of ids, drop their padding, and write results.
 #pragma once
 
 #include "common.cuh"
@@ -20,6 +20,10 @@ void launch_warps(Kernel kernel, int64_t items, size_t shared_bytes_each, Argume
   launch(kernel, divide_up<int64_t>(items, kWarpsPerBlock), dim3(kWarp, kWarpsPerBlock),
          kWarpsPerBlock * shared_bytes_each, arguments...);
 }
+
+// How many times over `warps` would fill the chip.
+inline int64_t waves(int64_t warps) { return warps / (64 * current_device().multiprocessors); }
+
 __device__ inline int64_t first_item() { return int64_t(blockIdx.x) * blockDim.y + threadIdx.y; }
 __device__ inline int64_t item_step() { return int64_t(gridDim.x) * blockDim.y; }
 __device__ inline int lane() { return threadIdx.x % kWarp; }
@@ -36,29 +40,40 @@ struct PaddedRows {
       : ids(array.as<int64_t>()), count(array.rank == 2 ? array.shape[0] : array.shape[0] * array.shape[1]),
         width(int(array.shape[array.rank - 1])), padded(pad_id), pad_id(pad_id.value_or(0)) {}
 
-  // Counts the real ids in [begin, end) of a row, and copies them if there is somewhere to.
-  __device__ int keep_real(int64_t row, int begin, int end, int64_t* to) const {
-    constexpr int kLoadsInFlight = 2;
-    const int64_t* from = ids + row * width;
+  // Up to Chunks * 32 ids of a row, in the warp's registers. Loading is apart from using, so that loads overlap.
+  template <int Chunks>
+  struct Loaded {
+    int64_t tokens[Chunks];
+    int count;
+  };
+
+  template <int Chunks>
+  __device__ Loaded<Chunks> load(int64_t row, int begin, int end) const {
+    Loaded<Chunks> loaded{{}, end - begin};
+    const int64_t* from = ids + row * width + begin + lane();
+#pragma unroll
+    for (int chunk = 0; chunk < Chunks; ++chunk)
+      if (chunk * kWarp + lane() < loaded.count) loaded.tokens[chunk] = from[chunk * kWarp];
+    return loaded;
+  }
+
+  // Counts the real ids, and copies them if asked to.
+  template <bool Copy, int Chunks>
+  __device__ int keep_real(const Loaded<Chunks>& loaded, int64_t* to) const {
     int kept = 0;
-    for (int first = begin + lane(); first - lane() < end; first += kLoadsInFlight * kWarp) {
-      int64_t tokens[kLoadsInFlight];
 #pragma unroll
-      for (int i = 0; i < kLoadsInFlight; ++i) tokens[i] = first + i * kWarp < end ? from[first + i * kWarp] : 0;
-#pragma unroll
-      for (int i = 0; i < kLoadsInFlight; ++i) {
-        const bool real = first + i * kWarp < end && !(padded && tokens[i] == pad_id);
-        const unsigned lanes = __ballot_sync(kAllLanes, real);
-        if (real && to) to[kept + __popc(lanes & ((1u << lane()) - 1))] = tokens[i];
-        kept += __popc(lanes);
-      }
+    for (int chunk = 0; chunk < Chunks; ++chunk) {
+      const bool real = (chunk * kWarp + lane() < loaded.count) & !(padded & (loaded.tokens[chunk] == pad_id));
+      const unsigned lanes = __ballot_sync(kAllLanes, real);
+      if (Copy && real) to[kept + __popc(lanes & ((1u << lane()) - 1))] = loaded.tokens[chunk];
+      kept += __popc(lanes);
     }
     return kept;
   }
 
   // Several warps share a long row: each counts one of its `parts`, then copies it to behind the earlier ones.
   __device__ void count_part(int64_t row, int part, int parts, int* counts) const {
-    const int count = keep_real(row, part_start(part, parts), part_start(part + 1, parts), nullptr);
+    const int count = keep_part<false>(row, part, parts, nullptr);
     if (lane() == 0) counts[part] = count;
   }
   // Returns where the part ends.
@@ -66,12 +81,54 @@ struct PaddedRows {
     int before = 0;
     for (int earlier = lane(); earlier < part; earlier += kWarp) before += counts[earlier];
     before = __reduce_add_sync(kAllLanes, before);
-    return before + keep_real(row, part_start(part, parts), part_start(part + 1, parts), to + before);
+    return before + keep_part<true>(row, part, parts, to + before);
   }
 
  private:
-  __device__ int part_start(int part, int parts) const { return min(width, part * divide_up(width, parts)); }
+  template <bool Copy>
+  __device__ int keep_part(int64_t row, int part, int parts, int64_t* to) const {
+    constexpr int kChunks = 4;
+    const int size = divide_up(width, parts), end = min(width, (part + 1) * size);
+    int kept = 0;
+#pragma unroll 1
+    for (int begin = part * size; begin < end; begin += kChunks * kWarp)
+      kept += keep_real<Copy>(load<kChunks>(row, begin, end), Copy ? to + kept : nullptr);
+    return kept;
+  }
 };
+
+// In each item of the batch, `rows` targets meet `columns` predictions.
+struct Pairing {
+  int64_t batch;
+  int rows, columns;
+  Metric metric;
+
+  PGN_HOST_DEVICE int64_t pairs() const { return batch * rows * columns; }
+  PGN_HOST_DEVICE bool aligned() const { return rows == 1 && columns == 1; }
+  __device__ int64_t target(int64_t pair) const { return aligned() ? pair : pair / columns; }
+  __device__ int64_t prediction(int64_t pair) const {
+    return aligned() ? pair : pair / (int64_t(rows) * columns) * columns + pair % columns;
+  }
+};
+
+// The first `count` lanes have neighbouring pairs. Scores pass through shared memory, to be stored in whole lines.
+template <class T>
+__device__ void write_results(T* results, int64_t first_pair, int count, int hits, int target_units,
+                              int prediction_units) {
+  if constexpr (std::is_integral_v<T>) {
+    if (lane() < count) write_result(results, first_pair + lane(), hits, target_units, prediction_units);
+  } else {
+    __shared__ T staged[kWarpsPerBlock][3 * kWarp];
+    T* scores = staged[threadIdx.y];
+    write_result(scores, lane(), hits, target_units, prediction_units);
+    __syncwarp();
+    T* to = results + 3 * first_pair + lane();
+#pragma unroll
+    for (int i = 0; i < 3; ++i)
+      if (i * kWarp + lane() < 3 * count) to[i * kWarp] = scores[i * kWarp + lane()];
+    __syncwarp();
+  }
+}
 
 // The same rows in the workspace, with their real ids at the front.
 struct Texts {
@@ -112,7 +169,7 @@ class Arena {
   }
 
   void take(Texts& texts) {
-    constexpr int kIdsPerPart = 512, kMaxParts = 2048;
+    constexpr int kIdsPerPart = 256, kMaxParts = 2048;
     texts.parts = std::clamp(divide_up(texts.source.width, kIdsPerPart), 1, kMaxParts);
     take(texts.tokens, texts.source.count * texts.source.width);
     take(texts.lengths, texts.source.count);

@@ -1,4 +1,6 @@
-// ROUGE-L. A warp sweeps a tile of the table, 32 rows at a time: a vote gives it each column's matches.
+// ROUGE-L of long texts. A warp sweeps a tile of the table, 32 rows at a time: a vote gives each column's matches.
+#pragma once
+
 #include "rouge_rows.cuh"
 
 namespace pgn::cuda {
@@ -8,7 +10,6 @@ constexpr int kTileSide = 128;
 
 // `grown` has a bit for each row and `carries` one for each column. They start as zeros, and are all that the tiles
 // to the right and below need. The subsequence's length is the number of bits in `grown`.
-template <bool Carries>
 __device__ void sweep_tile(const int64_t* rows, int row_count, const int64_t* columns, int column_count,
                            unsigned* grown, unsigned* carries) {
   for (int strip = 0; strip * kWarp < row_count; ++strip) {
@@ -17,7 +18,7 @@ __device__ void sweep_tile(const int64_t* rows, int row_count, const int64_t* co
     unsigned flat = ~grown[strip];
     for (int chunk = 0; chunk * kWarp < column_count; ++chunk) {
       const int count = min(kWarp, column_count - chunk * kWarp);
-      const unsigned carries_in = Carries ? carries[chunk] : 0;
+      const unsigned carries_in = carries[chunk];
       unsigned carries_out = 0;
 #pragma unroll 8
       for (int column = 0; column < count; ++column) {
@@ -27,7 +28,7 @@ __device__ void sweep_tile(const int64_t* rows, int row_count, const int64_t* co
         carries_out |= carry << column;
       }
       __syncwarp();
-      if (Carries && lane() == 0) carries[chunk] = carries_out;
+      if (lane() == 0) carries[chunk] = carries_out;
     }
     __syncwarp();
     if (lane() == 0) grown[strip] = ~flat;
@@ -40,23 +41,6 @@ __device__ void write_length(const unsigned* grown, int row_count, int column_co
   for (int strip = lane(); strip * kWarp < row_count; strip += kWarp) length += __popc(grown[strip]);
   length = __reduce_add_sync(kAllLanes, length);
   if (lane() == 0) write_result(scores, pair, length, row_count, column_count);
-}
-
-// Each pair is one tile, and its ids fit in shared memory.
-__global__ void short_lcs_kernel(PaddedRows targets, PaddedRows predictions, float* scores) {
-  __shared__ unsigned grown[kWarpsPerBlock][kWarp], carries[kWarpsPerBlock][kWarp];
-  int64_t* rows = dynamic_shared<int64_t>() + threadIdx.y * (targets.width + predictions.width);
-  int64_t* columns = rows + targets.width;
-  for (int64_t pair = first_item(); pair < targets.count; pair += item_step()) {
-    const int row_count = targets.keep_real(pair, 0, targets.width, rows);
-    const int column_count = predictions.keep_real(pair, 0, predictions.width, columns);
-    grown[threadIdx.y][lane()] = carries[threadIdx.y][lane()] = 0;
-    __syncwarp();
-    if (row_count <= kWarp) sweep_tile<false>(rows, row_count, columns, column_count, grown[threadIdx.y], nullptr);
-    else sweep_tile<true>(rows, row_count, columns, column_count, grown[threadIdx.y], carries[threadIdx.y]);
-    write_length(grown[threadIdx.y], row_count, column_count, scores, pair);
-    __syncwarp();
-  }
 }
 
 // One side of a table that is cut into tiles.
@@ -83,22 +67,14 @@ __global__ void diagonal_kernel(Axis down, Axis across, int tiles, int diagonal,
     const int64_t pair = item / count;
     const int row = max(0, diagonal - tiles + 1) + int(item - pair * count);
     const Axis::Span rows = down.span(pair, row, tiles), columns = across.span(pair, diagonal - row, tiles);
-    sweep_tile<true>(rows.tokens, rows.count, columns.tokens, columns.count, rows.bits, columns.bits);
+    sweep_tile(rows.tokens, rows.count, columns.tokens, columns.count, rows.bits, columns.bits);
     if (diagonal == 2 * tiles - 2)
       write_length(down.bits + pair * down.words, down.texts.lengths[pair], across.texts.lengths[pair], scores, pair);
   }
 }
 
-}  // namespace
-
-void rouge_lcs(Array target_ids, Array prediction_ids, std::optional<int64_t> pad_id, Array scores) {
-  const PaddedRows targets(target_ids, pad_id), predictions(prediction_ids, pad_id);
-  if (!targets.count) return;
+inline void score_in_tiles(const PaddedRows& targets, const PaddedRows& predictions, float* scores) {
   const int tiles = std::max(1, divide_up(std::min(targets.width, predictions.width), kTileSide));
-  const int64_t ids = int64_t(targets.width) + predictions.width;
-  if (tiles == 1 && ids <= kWarp * kWarp)
-    return launch_warps(short_lcs_kernel, targets.count, ids * sizeof(int64_t), targets, predictions, scores.as<float>());
-
   Axis down{{targets}}, across{{predictions}};
   Arena::allocate([&](Arena& arena) {
     for (Axis* axis : {&down, &across}) {
@@ -110,8 +86,9 @@ void rouge_lcs(Array target_ids, Array prediction_ids, std::optional<int64_t> pa
   drop_padding(down.texts, across.texts);
   for (int diagonal = 0; diagonal < 2 * tiles - 1; ++diagonal) {
     const int count = std::min(diagonal + 1, 2 * tiles - 1 - diagonal);
-    launch_warps(diagonal_kernel, targets.count * count, 0, down, across, tiles, diagonal, count, scores.as<float>());
+    launch_warps(diagonal_kernel, targets.count * count, 0, down, across, tiles, diagonal, count, scores);
   }
 }
 
+}  // namespace
 }  // namespace pgn::cuda
