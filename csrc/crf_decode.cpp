@@ -9,6 +9,7 @@ namespace {
 
 // With fewer tags, finding the ones that cannot win costs more than trying them.
 constexpr int kTagsWorthPruning = 48;
+constexpr int kPauseAfterPoorPruning = 7;  // steps
 
 // The transitions, padded with -inf.
 template <class T>
@@ -57,18 +58,18 @@ class Decoder {
         n_(n),
         positions_(problem.length),
         scores_((problem.length + 1) * columns.padded() + problem.length),
-        sources_(OneVector ? Buffer<int>() : Buffer<int>(problem.tags)),
+        sources_(OneVector ? Buffer<int>() : Buffer<int>(2 * problem.tags)),
         shifted_(&scores_[problem.length * columns.padded()]),
-        lattice_{problem,
-                 0,
-                 0,
-                 positions_.data(),
-                 scores_.data(),
-                 columns.padded(),
-                 shifted_ + columns.padded(),
-                 moves.by_target.data(),
-                 1,
-                 columns.padded()} {
+        lattice_{.problem = problem,
+                 .row = 0,
+                 .steps = 0,
+                 .positions = positions_.data(),
+                 .scores = scores_.data(),
+                 .stride = columns.padded(),
+                 .shifts = shifted_ + columns.padded(),
+                 .transitions = moves.by_target.data(),
+                 .from_stride = 1,
+                 .to_stride = columns.padded()} {
     if (!OneVector) std::iota(sources_.data(), sources_.data() + problem.tags, 0);
   }
 
@@ -175,10 +176,17 @@ class Decoder {
   // Calls arrive(column, the best of previous[from] + transitions[from][column...]). Going through the matrix
   // `backwards` on every other step starts with the part that is still in the cache.
   template <class Arrive>
-  PGN_INLINE void extend(const T* previous, bool backwards, Arrive&& arrive) const {
+  PGN_INLINE void extend(const T* previous, bool backwards, Arrive&& arrive) {
     const auto columns = columns_;
-    const int count = OneVector || columns.tags < kTagsWorthPruning ? columns.tags : find_contenders(previous);
-    const int *sources = OneVector ? nullptr : &sources_[backwards ? count - 1 : 0], direction = backwards ? -1 : 1;
+    int count = columns.tags;
+    const int* sources = sources_.data();
+    if (!OneVector && columns.tags >= kTagsWorthPruning && --pause_ < 0) {
+      count = find_contenders(previous);
+      sources += columns.tags;
+      pause_ = count > columns.tags / 4 * 3 ? kPauseAfterPoorPruning : 0;
+    }
+    const int direction = backwards ? -1 : 1;
+    if (!OneVector && backwards) sources += count - 1;
     columns.template each_run<kRegisters / 4>(backwards, [&](int column, auto vectors) PGN_INLINE_LAMBDA {
       const T* moves = moves_.by_source.data() + column;
       constexpr int kVectors = decltype(vectors)::value;
@@ -204,7 +212,7 @@ class Decoder {
       assured = vmax(load(previous + column) + load(&moves_.lowest[column]), assured);
     });
     const T bar = max_lanes(assured);
-    int* sources = sources_.data();
+    int* sources = &sources_[columns_.tags];
     int count = sources[0] = 0;
     for (int first = 0; first < columns_.padded(); first += 64) {
       uint64_t kept = 0;
@@ -220,8 +228,9 @@ class Decoder {
   const Moves<T>& moves_;
   const int64_t n_;
   const Buffer<int64_t> positions_;
-  const Buffer<T> scores_;  // the lattice, then one shifted row, then the shifts
-  const Buffer<int> sources_;
+  const Buffer<T> scores_;     // the lattice, then one shifted row, then the shifts
+  const Buffer<int> sources_;  // every tag, then the contenders
+  int pause_ = 0;
   T* const shifted_;
   Lattice<T> lattice_;
 };

@@ -9,7 +9,9 @@
 namespace pgn::crf {
 namespace {
 
-constexpr int kGroup = 4;
+// As many rows as keep their sums in registers.
+template <bool OneVector>
+constexpr int kMostRows = OneVector ? 8 : 4;
 constexpr int kTileVectors = kRegisters == 32 ? 4 : 2;
 // How many steps' outer products are summed in T before they join a total in double.
 constexpr int kPairsPerFlush = 96;
@@ -61,7 +63,7 @@ void multiply(Columns<T, OneVector> columns, const T* rows, int count, const T* 
   const int64_t size = columns.padded();
   // A matrix too large for the cache is read in bands of a few rows, which the hardware can fetch ahead.
   const int band = OneVector || columns.tags <= 256 ? columns.tags : 16;
-  with_constant<kGroup>(count, [&](auto height) PGN_INLINE_LAMBDA {
+  with_constant<kMostRows<OneVector>>(count, [&](auto height) PGN_INLINE_LAMBDA {
     for (int first = 0; first < columns.tags; first += band)
       columns.template each_run<kTileVectors>(false, [&](int column, auto vectors) PGN_INLINE_LAMBDA {
         Vec<T> sums[decltype(height)::value][decltype(vectors)::value];
@@ -116,10 +118,11 @@ struct Schedule {
   std::vector<int64_t> lengths, order;
   int64_t group_size, groups, steps = 0;
 
-  explicit Schedule(const Labels labels)
+  template <class T, bool OneVector>
+  Schedule(const Labels labels, Columns<T, OneVector>)
       : lengths(labels.batch, labels.length),
         order(labels.batch),
-        group_size(std::clamp<int64_t>(ceil_div(labels.batch, 4), 1, kGroup)),
+        group_size(std::clamp<int64_t>(ceil_div(labels.batch, 2), 1, kMostRows<OneVector>)),
         groups(ceil_div(labels.batch, group_size)) {
     std::iota(order.begin(), order.end(), 0);
     if (labels.mask.data || labels.ignores) {
@@ -137,7 +140,9 @@ struct Schedule {
   }
 
   // In cycles, for one pass over a share of the steps.
-  int64_t cost(int64_t tags, int64_t shares) const { return steps * (40 + 2 * tags + tags * tags / 24) / shares; }
+  int64_t cost(int64_t tags, int64_t shares) const {
+    return steps * (40 + 2 * tags + tags * tags / 24) / std::max<int64_t>(shares, 1);
+  }
 };
 
 // One thread's passes over one group at a time.
@@ -227,8 +232,9 @@ class Passes {
   }
 
   // `totals` is [K + 2, padded]: the gradients of the transitions, the start and the end.
-  void add_gradients(const StridedArray& grad, Table<T> grad_emissions, double* totals) {
-    for (int slot = 0; slot < count_; ++slot) rows_[slot].scale = -grad.as<T>()[rows_[slot].index * grad.stride[0]];
+  void add_gradients(const StridedArray& grad, double divisor, Table<T> grad_emissions, double* totals) {
+    for (int slot = 0; slot < count_; ++slot)
+      rows_[slot].scale = T(-grad.as<T>()[rows_[slot].index * grad.stride[0]] / divisor);
     backward(grad_emissions, totals);
     const int64_t size = columns_.padded(), tags = columns_.tags;
     for (int slot = 0; slot < count_; ++slot) {
@@ -272,6 +278,8 @@ class Passes {
   }
 
  private:
+  static constexpr int kGroup = kMostRows<OneVector>;
+
   struct Row {
     int64_t index, steps;
     const int64_t* positions;
@@ -363,6 +371,8 @@ class Passes {
         if (step % kStepsPerRescale == kStepsPerRescale - 1) rescale(marginals + slot * size);
         const int64_t ahead = std::max<int64_t>(step - kStepsFetchedAhead, 0);
         columns.prefetch(&out(row.index, row.positions[ahead]));
+        columns.prefetch(row.trellis + 2 * ahead * tags);  // another core may have written it
+        columns.prefetch(row.trellis + (2 * ahead + 1) * tags);
         T* place = &out(row.index, row.positions[step]);
         columns.each([&](int column) PGN_INLINE_LAMBDA {
           store(place + column, load(marginals + slot * size + column) * row.scale, tags - column);
@@ -435,35 +445,40 @@ auto rows_of(const Array& trellis) {
 }  // namespace pgn::crf
 
 template <>
-void pgn::crf_forward<pgn::kIsa>(PGN_CRF_INPUTS, const StridedArray& tags, std::optional<int64_t> ignore_index,
-                                 bool validate, bool, const Array& log_likelihood, const Array& trellis) {
+void pgn::crf_forward<pgn::kIsa>(PGN_CRF_INPUTS, PGN_CRF_TARGETS, bool validate, bool, const Array& log_likelihood,
+                                 const Array& trellis) {
   using namespace crf;
   with_columns(emissions, [&]<class T>(T, auto columns) {
-    const Problem<T> problem(emissions, transitions, start, end, mask, tags, ignore_index);
+    const Problem<T> problem(emissions, transitions, start, end, mask, tags, ignore_index, batch_first);
     if (validate) reject_empty_rows(problem);
-    if (problem.batch == 0) return;
+
     const Weights<T> weights(problem, columns, false);
-    const Schedule schedule(problem);
+    const Schedule schedule(problem, columns);
+    const Buffer<T> unreduced(problem.batch);
+    T* const rows = reduction == kNone ? log_likelihood.as<T>() : unreduced.data();
     parallel_for(schedule.groups, schedule.cost(problem.tags, schedule.groups), [&](int64_t first, int64_t last) {
       Passes passes(problem, columns, weights, schedule);
       for (int64_t group = first; group < last; ++group) {
         passes.select(group, rows_of<T>(trellis));
         passes.forward();
-        passes.write_log_likelihoods(log_likelihood.as<T>());
+        passes.write_log_likelihoods(rows);
       }
     });
+    if (reduction == kNone) return;
+    const double sum = std::accumulate(rows, rows + problem.batch, 0.0);
+    *log_likelihood.as<T>() = T(sum / divisor(reduction, problem.batch, schedule.steps));
   });
 }
 
 template <>
-void pgn::crf_backward<pgn::kIsa>(PGN_CRF_INPUTS, const StridedArray& tags, std::optional<int64_t> ignore_index,
-                                  const Array& trellis, const StridedArray& grad, const StridedArray& grad_emissions,
-                                  const Array& grad_transitions, const Array& grad_start, const Array& grad_end) {
+void pgn::crf_backward<pgn::kIsa>(PGN_CRF_INPUTS, PGN_CRF_TARGETS, const Array& trellis, const StridedArray& grad,
+                                  const StridedArray& grad_emissions, const Array& grad_transitions,
+                                  const Array& grad_start, const Array& grad_end) {
   using namespace crf;
   with_columns(emissions, [&]<class T>(T, auto columns) {
-    const Problem<T> problem(emissions, transitions, start, end, mask, tags, ignore_index);
+    const Problem<T> problem(emissions, transitions, start, end, mask, tags, ignore_index, batch_first);
     const Weights<T> weights(problem, columns, true);
-    const Schedule schedule(problem);
+    const Schedule schedule(problem, columns);
     // Each share of the groups has totals of its own. There are few enough that adding them up costs little.
     const int64_t count = problem.tags, size = columns.padded(), cells = (count + 2) * size;
     const int64_t affordable = std::min({schedule.steps / kPairsPerFlush, (int64_t{1} << 22) / cells, int64_t{64}});
@@ -476,7 +491,8 @@ void pgn::crf_backward<pgn::kIsa>(PGN_CRF_INPUTS, const StridedArray& tags, std:
         std::fill_n(own, cells, 0.0);
         for (int64_t group = share; group < schedule.groups; group += shares) {
           passes.select(group, rows_of<T>(trellis));
-          passes.add_gradients(grad, Table<T>(grad_emissions), own);
+          passes.add_gradients(grad, divisor(reduction, problem.batch, schedule.steps),
+                               Table<T>(batch_major(grad_emissions, batch_first)), own);
         }
         passes.flush(own);
       }
@@ -501,7 +517,7 @@ void pgn::crf_posteriors<pgn::kIsa>(PGN_CRF_INPUTS, bool validate, const Strided
     if (validate) reject_empty_rows(problem);
     if (!marginals) return;
     const Weights<T> weights(problem, columns, true);
-    const Schedule schedule(problem);
+    const Schedule schedule(problem, columns);
     const int64_t trellis_size = 2 * schedule.lengths[schedule.order[0]] * problem.tags + kTrellisSlack;
     parallel_for(schedule.groups, 2 * schedule.cost(problem.tags, schedule.groups), [&](int64_t first, int64_t last) {
       Passes passes(problem, columns, weights, schedule);

@@ -55,6 +55,10 @@ struct Problem : Labels {
         start(start.as<T>()),
         end(end.as<T>()) {}
 
+  Problem(PGN_CRF_INPUTS, const StridedArray& gold, std::optional<int64_t> ignored, bool batch_first)
+      : Problem(batch_major(emissions, batch_first), transitions, start, end, batch_major(mask, batch_first),
+                batch_major(gold, batch_first), ignored) {}
+
   PGN_HOST_DEVICE T transition(int from, int to) const { return transitions[int64_t(from) * tags + to]; }
   PGN_HOST_DEVICE T start_score(int tag) const { return start ? start[tag] : 0; }
   PGN_HOST_DEVICE T end_score(int tag) const { return end ? end[tag] : 0; }

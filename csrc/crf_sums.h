@@ -73,4 +73,11 @@ PGN_HOST_DEVICE double log_likelihood_of(double gold, double log_partition) {
   return log_partition == kForbidden<double> ? log_partition : gold - log_partition;
 }
 
+// In the order of REDUCTIONS in pygraphnlp/reference/crf.py.
+enum Reduction { kNone, kSum, kMean, kTokenMean };
+
+PGN_HOST_DEVICE double divisor(int reduction, int64_t batch, int64_t steps) {
+  return double(reduction == kMean ? batch : reduction == kTokenMean && steps > 0 ? steps : 1);
+}
+
 }  // namespace pgn::crf

@@ -105,7 +105,9 @@ def test_a_device_with_no_kernel_gets_the_same_results_and_errors(device, monkey
     ignored = tags.masked_fill(~chain.mask, -100)
 
     def everything():
-        return *results(ops, chain, tags), crf(chain.emissions, ignored)
+        time_major = chain.emissions.transpose(0, 1), ignored.T, *chain[1:4], None, -100
+        reduced = [ops.crf_log_likelihood(*time_major, name, False) for name in ("mean", "token_mean")]
+        return *results(ops, chain, tags), crf(chain.emissions, ignored), *reduced
 
     expected, lists = everything(), crf.decode(chain.emissions, chain.mask)
     monkeypatch.setitem(_backends.loaded, ("crf", device), _backends.REFERENCE)

@@ -309,6 +309,28 @@ def test_the_same_bits_on_every_run_and_with_any_threads(device):
         torch.set_num_threads(threads)
 
 
+@pytest.mark.parametrize("batch_first", [True, False])
+@pytest.mark.parametrize("reduction", ["none", "sum", "mean", "token_mean"])
+def test_reductions_in_either_layout(kernel_device, reduction, batch_first):
+    chain = random_chain(5, 7, 4, "holes").to(kernel_device).leaves()
+    tags = random_tags(chain)
+    rows = likelihood(ops, chain, tags)
+    expected = {
+        "none": rows,
+        "sum": rows.sum(),
+        "mean": rows.mean(),
+        "token_mean": rows.sum() / chain.mask.sum(),
+    }
+    given = (
+        chain if batch_first else chain._replace(emissions=chain.emissions.transpose(0, 1), mask=chain.mask.T)
+    )
+    ours = likelihood(
+        ops, given, tags if batch_first else tags.T, reduction=reduction, batch_first=batch_first
+    )
+    found = [[x, *torch.autograd.grad(x.square().sum(), chain[:4])] for x in (ours, expected[reduction])]
+    assert_close(*found, 1e-6)
+
+
 def test_ignore_index_masks_its_position(kernel_device):
     chain = random_chain(3, 7, 4).to(kernel_device)
     tags, ignored = random_tags(chain), torch.rand(3, 7) < 0.4

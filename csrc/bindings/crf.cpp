@@ -24,11 +24,8 @@ py::list crf_tag_lists(const Array& tags) {
 // Viterbi straight to lists. For one short sentence, making output tensors would take longer than decoding.
 py::list crf_decode(StridedArray emissions, const Array& transitions, const Array& start, const Array& end,
                     StridedArray mask, bool batch_first) {
-  if (!batch_first)
-    for (StridedArray* array : {&emissions, &mask}) {
-      std::swap(array->shape[0], array->shape[1]);
-      std::swap(array->stride[0], array->stride[1]);
-    }
+  emissions = batch_major(emissions, batch_first);
+  mask = batch_major(mask, batch_first);
   const int64_t batch = emissions.shape[0], length = emissions.shape[1];
   const Buffer<int64_t> tags(batch * length);
   const Buffer<double> scores(batch);  // room for either type

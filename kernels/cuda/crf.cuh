@@ -1,9 +1,6 @@
 // What the CRF's kernels share. A block takes one row at a time, with a thread for each tag.
 #pragma once
 
-#include <tuple>
-#include <utility>
-
 #include "common.cuh"
 #include "crf_problem.h"
 
@@ -11,6 +8,7 @@ namespace pgn::crf {
 
 using cuda::kAllLanes;
 using cuda::kWarp;
+using cuda::workspace;
 
 // A step is shorter than a read from device memory, so this many steps' values are read together.
 constexpr int kStaged = 16;
@@ -219,7 +217,7 @@ struct RowGrid {
         blocks(std::min<int64_t>(labels.batch, cuda::current_device().multiprocessors * std::min(32, 2048 / threads))) {
   }
 
-  T* spill(int vectors) const { return Width ? nullptr : cuda::workspace<T>(blocks * vectors * tags); }
+  T* spill(int vectors) const { return Width ? nullptr : workspace<T>(blocks * vectors * tags); }
 };
 
 template <class T, class Body>
@@ -230,14 +228,6 @@ void with_row_grid(const Labels& labels, Body&& body) {
     if (labels.tags <= 128) return body(RowGrid<T, 128>(labels));
   }
   body(RowGrid<T, 0>(labels));
-}
-
-// Each call to torch's allocator costs as much as a launch, so a launcher's arrays share one.
-template <class... T, class... Count>
-std::tuple<T*...> workspaces(Count... counts) {
-  const auto aligned = [](int64_t bytes) { return (bytes + 255) / 256 * 256; };
-  char* next = cuda::workspace<char>((aligned(counts * int64_t(sizeof(T))) + ...));
-  return {reinterpret_cast<T*>(std::exchange(next, next + aligned(counts * int64_t(sizeof(T)))))...};
 }
 
 }  // namespace pgn::crf

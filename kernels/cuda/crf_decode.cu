@@ -130,9 +130,12 @@ template <class T, int Width>
 void decode(const RowGrid<T, Width>& grid, const DeviceProblem<T>& problem, const Steps& steps, int64_t n,
             int64_t* tags, T* scores) {
   const int64_t positions = grid.blocks * problem.length, searched = n > 1 ? n : 0;
-  const auto [lattice, shifts, paths, detours, heap] = workspaces<T, T, FoundPath, Detour, int64_t>(
-      positions * problem.tags, positions, grid.blocks * searched, positions * searched, grid.blocks * searched);
-  const DecodeMemory<T> memory{grid.spill(kVectors), lattice, shifts, paths, detours, heap};
+  const DecodeMemory<T> memory{grid.spill(kVectors),
+                               workspace<T>(positions * problem.tags),
+                               workspace<T>(positions),
+                               workspace<FoundPath>(grid.blocks * searched),
+                               workspace<Detour>(positions * searched),
+                               workspace<int64_t>(grid.blocks * searched)};
   cuda::launch(decode_kernel<T, Width>, grid.blocks, grid.threads, 0, problem, steps, memory, n, tags, scores);
 }
 

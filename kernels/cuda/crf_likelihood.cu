@@ -29,10 +29,28 @@ __global__ void __launch_bounds__(kWeightThreads) weights_kernel(DeviceProblem<T
 template <class T>
 Weights<T> make_weights(const DeviceProblem<T>& problem) {
   const int64_t tags = problem.tags;
-  const auto [ceilings, by_source, by_target] = workspaces<T, T, T>(tags, tags * tags, tags * tags);
-  const Weights<T> weights{ceilings, by_source, by_target};
+  const Weights<T> weights{workspace<T>(tags), workspace<T>(tags * tags), workspace<T>(tags * tags)};
   cuda::launch(weights_kernel<T>, tags, kWeightThreads, 0, problem, weights);
   return weights;
+}
+
+template <class T>
+__global__ void __launch_bounds__(kMostThreads)
+    reduce_kernel(int64_t batch, Steps steps, int reduction, const T* values, int64_t count, T* out) {
+  Block<T, 0, 0> block(0, nullptr, 0);
+  double sum = 0, all_steps = 0;
+  for (int64_t index = threadIdx.x; index < count; index += blockDim.x) sum += values[index];
+  for (int64_t row = threadIdx.x; row < batch; row += blockDim.x) all_steps += steps.counts[row];
+  sum = block.sum(sum);
+  all_steps = block.sum(all_steps);
+  if (threadIdx.x == 0) *out = T(sum / divisor(reduction, batch, int64_t(all_steps)));
+}
+
+// The sum of `values` over the reduction's divisor.
+template <class T>
+T* reduce(const Labels& labels, const Steps& steps, int reduction, const T* values, int64_t count, T* out) {
+  cuda::launch(reduce_kernel<T>, 1, kMostThreads, 0, labels.batch, steps, reduction, values, count, out);
+  return out;
 }
 
 template <class T>
@@ -280,34 +298,37 @@ namespace pgn::cuda {
 
 using namespace crf;
 
-void crf_forward(PGN_CRF_INPUTS, const StridedArray& tags, std::optional<int64_t> ignore_index, bool validate, bool,
-                 const Array& log_likelihood, const Array& trellis) {
+void crf_forward(PGN_CRF_INPUTS, PGN_CRF_TARGETS, bool validate, bool, const Array& log_likelihood,
+                 const Array& trellis) {
   with_float_type(transitions, [&](auto zero) {
     using T = decltype(zero);
-    const DeviceProblem<T> problem(emissions, transitions, start, end, mask, tags, ignore_index);
+    const DeviceProblem<T> problem(emissions, transitions, start, end, mask, tags, ignore_index, batch_first);
     const Weights<T> weights = make_weights(problem);
     const Steps steps = find_steps(problem, validate);
     const Trellis<T> kept{trellis.as<T>(), trellis.shape[1], problem.tags};
-    with_row_grid<T>(problem, [&](const auto& grid) {
-      forward::launch(grid, problem, steps, weights, kept, log_likelihood.as<T>());
-    });
+    T* const rows = reduction == kNone ? log_likelihood.as<T>() : workspace<T>(problem.batch);
+    with_row_grid<T>(problem, [&](const auto& grid) { forward::launch(grid, problem, steps, weights, kept, rows); });
+    if (reduction != kNone) reduce(problem, steps, reduction, rows, problem.batch, log_likelihood.as<T>());
   });
 }
 
-void crf_backward(PGN_CRF_INPUTS, const StridedArray& tags, std::optional<int64_t> ignore_index, const Array& trellis,
-                  const StridedArray& grad, const StridedArray& grad_emissions, const Array& grad_transitions,
-                  const Array& grad_start, const Array& grad_end) {
+void crf_backward(PGN_CRF_INPUTS, PGN_CRF_TARGETS, const Array& trellis, const StridedArray& grad,
+                  const StridedArray& grad_emissions, const Array& grad_transitions, const Array& grad_start,
+                  const Array& grad_end) {
   with_float_type(transitions, [&](auto zero) {
     using T = decltype(zero);
-    const DeviceProblem<T> problem(emissions, transitions, start, end, mask, tags, ignore_index);
+    const DeviceProblem<T> problem(emissions, transitions, start, end, mask, tags, ignore_index, batch_first);
     const Weights<T> weights = make_weights(problem);
     const Steps steps = find_steps(problem, false);
     const Trellis<T> kept{trellis.as<T>(), trellis.shape[1], problem.tags};
     const int64_t size = problem.batch * problem.length * problem.tags;
-    const auto [received, shifts, edges] = workspaces<T, T, T>(size, size, 2 * problem.batch * problem.tags);
-    const PairTerms<T> terms{grad.as<T>(), grad.stride[0], received, shifts, edges};
+    const T* scaled = grad.as<T>();
+    if (reduction == kMean || reduction == kTokenMean)
+      scaled = reduce(problem, steps, reduction, scaled, 1, workspace<T>(1));
+    const PairTerms<T> terms{scaled, grad.stride[0], workspace<T>(size), workspace<T>(size),
+                             workspace<T>(2 * problem.batch * problem.tags)};
     with_row_grid<T>(problem, [&](const auto& grid) {
-      backward::launch(grid, problem, steps, weights, kept, terms, grad_emissions);
+      backward::launch(grid, problem, steps, weights, kept, terms, batch_major(grad_emissions, batch_first));
     });
     sum_pairs(problem, steps, kept, terms, weights.by_source, grad_transitions.as<T>(), grad_start.as<T>(),
               grad_end.as<T>());

@@ -134,7 +134,7 @@ void sum_pairs(const DeviceProblem<T>& problem, const Steps& steps, const Trelli
   const int64_t across = (tags + kPairSide * side - 1) / (kPairSide * side), tiles = across * across;
   const int64_t filling = std::max<int64_t>(4 * cuda::current_device().multiprocessors / tiles, 1);
   const int64_t slices = std::min(filling, problem.batch * ((problem.length + 31) / 32));
-  double* partial_sums = cuda::workspace<double>(slices * cells);
+  double* partial_sums = workspace<double>(slices * cells);
   const auto kernel = side == 1 ? sum_pairs_kernel<T, 1> : side == 2 ? sum_pairs_kernel<T, 2> : sum_pairs_kernel<T, 4>;
   cuda::launch(kernel, tiles * slices, kPairThreads, 0, problem, steps, trellis, terms, weights, slices, partial_sums);
   cuda::launch(join_slices_kernel<T>, (cells + kWarp - 1) / kWarp, kPairThreads, 0, partial_sums, slices, tags,

@@ -58,16 +58,15 @@ std::vector<int64_t> read_back(const int64_t* values, int64_t count) {
 
 Steps find_steps(const Labels& labels, bool validate) {
   const int64_t size = labels.batch * labels.length;
-  const auto [counts, positions, gold] =
-      workspaces<int64_t, int64_t, int>(labels.batch, size, labels.gold.data ? size : 0);
-  const Steps steps{counts, positions, labels.gold.data ? gold : nullptr};
+  const Steps steps{workspace<int64_t>(labels.batch), workspace<int64_t>(size),
+                    labels.gold.data ? workspace<int>(size) : nullptr};
   const bool can_be_wrong = labels.mask.data || labels.gold.data || labels.length == 0;
   const bool reports = validate && can_be_wrong && labels.batch > 0 && !is_capturing();
   cuda::launch(find_steps_kernel, (labels.batch + kRowsPerBlock - 1) / kRowsPerBlock, kRowsPerBlock * kWarp, 0, labels,
                steps, validate, reports);
   if (!reports) return steps;
 
-  const std::vector<int64_t> verdicts = read_back(counts, labels.batch);
+  const std::vector<int64_t> verdicts = read_back(steps.counts, labels.batch);
   for (int64_t row = 0; row < labels.batch; ++row)
     if (verdicts[row] == kEmptyRow) reject_empty_row(row);
   for (int64_t row = 0; row < labels.batch; ++row)

@@ -57,8 +57,19 @@ struct LaunchScope {
   const Device* device = nullptr;
   // Torch hands freed memory only to later work on the same stream, so these need not outlive the kernels.
   std::vector<py::object> workspaces;
+  char* spare = nullptr;
+  int64_t spare_bytes = 0;
   std::optional<py::gil_scoped_release> release;
 };
+
+void* allocate_from_torch(LaunchScope& scope, int64_t bytes) {
+  const py::gil_scoped_acquire acquire;
+  const std::string device = kEmulated ? "cpu" : "cuda:" + std::to_string(scope.index);
+  const py::object tensor = torch->empty(bytes, py::arg("dtype") = torch->uint8, py::arg("device") = device);
+  if (kEmulated) tensor.attr("fill_")(0xff);  // NaN or -1, so that a read before any write shows
+  scope.workspaces.push_back(tensor);
+  return PyLong_AsVoidPtr(tensor.attr("data_ptr")().ptr());
+}
 
 }  // namespace
 
@@ -66,14 +77,18 @@ const Device& current_device() { return *LaunchScope::active->device; }
 
 cudaStream_t current_stream() { return LaunchScope::active->stream; }
 
+// A call to torch costs more than a launch, so small arrays share one. On the host each has its own, which lets
+// AddressSanitizer see its ends.
 void* allocate_workspace(int64_t bytes) {
+  constexpr int64_t kSharedBytes = 1 << 20, kAlignment = 256;
   LaunchScope& scope = *LaunchScope::active;
-  const py::gil_scoped_acquire acquire;
-  const std::string device = kEmulated ? "cpu" : "cuda:" + std::to_string(scope.index);
-  const py::object tensor = torch->empty(bytes, py::arg("dtype") = torch->uint8, py::arg("device") = device);
-  if (kEmulated) tensor.attr("fill_")(0xff);  // NaN or -1, so that a read before any write shows
-  scope.workspaces.push_back(tensor);
-  return PyLong_AsVoidPtr(tensor.attr("data_ptr")().ptr());
+  if (kEmulated || bytes > kSharedBytes / 2) return allocate_from_torch(scope, bytes);
+  const int64_t taken = (bytes + kAlignment - 1) / kAlignment * kAlignment;
+  if (taken > scope.spare_bytes) {
+    scope.spare = static_cast<char*>(allocate_from_torch(scope, kSharedBytes));
+    scope.spare_bytes = kSharedBytes;
+  }
+  return scope.spare + (scope.spare_bytes -= taken);
 }
 
 }  // namespace pgn::cuda

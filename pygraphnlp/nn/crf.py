@@ -12,8 +12,6 @@ from ..ops import _crf_lists
 from ..ops.crf import path_score
 from .tag_schemes import Transition
 
-_PENALTIES = ("transition_penalty", "start_penalty", "end_penalty")
-
 
 class CRF(nn.Module):
     """A linear-chain conditional random field.
@@ -23,11 +21,12 @@ class CRF(nn.Module):
     pairs `(from, to)` that no path may take, with None for the start or the end: see `forbidden_transitions`.
     """
 
+    __constants__ = ("_is_constrained",)
     __jit_ignored_attributes__ = ("forbidden",)
 
-    transition_penalty: Tensor | None
-    start_penalty: Tensor | None
-    end_penalty: Tensor | None
+    transition_penalty: Tensor
+    start_penalty: Tensor
+    end_penalty: Tensor
 
     def __init__(
         self,
@@ -49,9 +48,7 @@ class CRF(nn.Module):
         self.start_transitions = nn.Parameter(torch.empty(num_tags))
         self.end_transitions = nn.Parameter(torch.empty(num_tags))
         self.transitions = nn.Parameter(torch.empty(num_tags, num_tags))
-        # Outside the state dict, which so stays pytorch-crf's.
-        for name in _PENALTIES:
-            self.register_buffer(name, None, persistent=False)
+        self._is_constrained = bool(self.forbidden)
         self._awaits_values = self.transitions.is_meta
         self.reset_parameters()
 
@@ -69,23 +66,19 @@ class CRF(nn.Module):
     ) -> Tensor:
         """The log-likelihood of `tags`, or minus the loss. `reduction` is none, sum, mean or token_mean."""
         self._validate(emissions, tags, mask)
-        if reduction not in ("none", "sum", "mean", "token_mean"):
-            raise ValueError(f"invalid reduction: {reduction}")
-        emissions, transitions, start, end, mask = self._op_inputs(emissions, mask)
-        tags = tags if self.batch_first else tags.t()
-        likelihood = ops.crf_log_likelihood(
-            emissions, tags, transitions, start, end, mask, self.ignore_index, True
+        emissions, transitions, start, end = self._scores(emissions)
+        return ops.crf_log_likelihood(
+            emissions,
+            tags,
+            transitions,
+            start,
+            end,
+            mask,
+            self.ignore_index,
+            reduction,
+            self.batch_first,
+            True,
         )
-        if reduction == "sum":
-            return likelihood.sum()
-        if reduction == "mean":
-            return likelihood.mean()
-        if reduction == "none":
-            return likelihood
-        counted = tags.long() != self.ignore_index
-        if mask is not None:
-            counted = counted.logical_and(mask)
-        return likelihood.sum() / counted.sum().clamp(min=1)
 
     @torch.jit.export
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> list[list[int]]:
@@ -150,12 +143,9 @@ class CRF(nn.Module):
         transitions: Tensor = self.transitions
         start: Tensor = self.start_transitions
         end: Tensor = self.end_transitions
-        transition_penalty = self.transition_penalty
-        if transition_penalty is not None:
-            start_penalty, end_penalty = self.start_penalty, self.end_penalty
-            assert start_penalty is not None and end_penalty is not None
-            transitions = transitions + transition_penalty
-            start, end = start + start_penalty, end + end_penalty
+        if self._is_constrained:
+            transitions = transitions + self.transition_penalty
+            start, end = start + self.start_penalty, end + self.end_penalty
         # The ops refuse to mix float64 with other types, where pytorch-crf promotes.
         if emissions.dtype == torch.float64:
             return emissions, transitions.double(), start.double(), end.double()
@@ -179,8 +169,9 @@ class CRF(nn.Module):
         table = torch.zeros(edge + 1, edge + 1, dtype=like.dtype, device="cpu")
         table[torch.tensor(pairs, device="cpu").unbind(1)] = -math.inf
         parts = table[:edge, :edge], table[edge, :edge], table[:edge, edge]
-        for name, part in zip(_PENALTIES, parts, strict=True):
-            setattr(self, name, part.contiguous().to(like.device, copy=True))
+        for name, part in zip(("transition_penalty", "start_penalty", "end_penalty"), parts, strict=True):
+            # Outside the state dict, which so stays pytorch-crf's.
+            self.register_buffer(name, part.contiguous().to(like.device, copy=True), persistent=False)
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ._backends import core
-from .crf import crf_best_paths, crf_viterbi, prepare_inputs
+from .crf import crf_best_paths, crf_viterbi, prepare_inputs, swap_batch_and_time
 
 
 def select_lists(tags: Tensor, mask: Tensor | None) -> list[list[int]]:
@@ -27,14 +27,11 @@ def best_tag_lists(
     if lists is not None and all(lists):
         return lists
 
-    emissions, transitions, *ends, mask = inputs
-    if not batch_first:
-        emissions, mask = emissions.transpose(0, 1), None if mask is None else mask.t()
-    with torch.no_grad():
-        if lists is None and not backend.is_reference:
-            tags, _ = crf_best_paths(emissions, transitions, *ends, mask, False, None)
-            lists = core.crf_tag_lists(tags.cpu())
-            if all(lists):
-                return lists
-        # A list is empty if its mask row is, which raises here, or if it has no path, and is owed -1s.
-        return select_lists(crf_viterbi(emissions, transitions, ends[0], ends[1], mask, True)[0], mask)
+    inputs = inputs if batch_first else swap_batch_and_time(inputs)
+    if lists is None and not backend.is_reference:
+        with torch.no_grad():
+            lists = core.crf_tag_lists(crf_best_paths(*inputs, False, None)[0].cpu())
+        if all(lists):
+            return lists
+    # A list is empty if its mask row is, which raises here, or if it has no path, and is owed -1s.
+    return select_lists(crf_viterbi(*inputs, validate=True)[0], inputs[4])

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .. import reference
+from ..reference.crf import REDUCTIONS
 from ._backends import HALVES, Backend, select
 from ._checks import INTEGERS, as_parameter, cast, check_float, check_rank, check_shape, check_tensor
 from ._crf_onnx import viterbi_for_onnx
@@ -46,13 +47,17 @@ def crf_forward(
     mask: Tensor | None,
     tags: Tensor,
     ignore_index: int | None,
+    reduction: int,  # an index into REDUCTIONS
+    batch_first: bool,
     validate: bool,
     for_gradient: bool,
 ) -> tuple[Tensor, Tensor]:
     """The log-likelihoods and, for the gradient, the trellis, which is written only for real steps."""
     batch, length, count = emissions.shape
+    if not batch_first:
+        batch, length = length, batch
     trellis_size = 2 * length * count + _TRELLIS_SLACK if for_gradient else 0
-    return transitions.new_empty(batch), transitions.new_empty(batch, trellis_size)
+    return transitions.new_empty(() if reduction else batch), transitions.new_empty(batch, trellis_size)
 
 
 @Kernel
@@ -64,6 +69,8 @@ def crf_backward(
     mask: Tensor | None,
     tags: Tensor,
     ignore_index: int | None,
+    reduction: int,
+    batch_first: bool,
     trellis: Tensor,
     grad: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -97,12 +104,12 @@ def _empty_in_layout_of(emissions: Tensor, dtype: torch.dtype) -> Tensor:
 def _save_likelihood(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(*inputs[:6], output[1])
-    ctx.ignore_index = inputs[6]
+    ctx.options = inputs[6:9]
 
 
 def _likelihood_backward(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor | None, ...]:
     *inputs, trellis = ctx.saved_tensors
-    return input_gradients(ctx, crf_backward(*inputs, ctx.ignore_index, trellis, grad))
+    return input_gradients(ctx, crf_backward(*inputs, *ctx.options, trellis, grad))
 
 
 # An op of its own, or compilers would unroll the reference's loop for one length.
@@ -142,6 +149,20 @@ crf_posteriors.register_gradient(
 )
 
 
+def _are_ready(emissions: Tensor, count: int, transitions: Any, start: Any, end: Any) -> bool:
+    """Whether these are a layer's parameters as kernels take them: quicker than checking each in turn."""
+    return (
+        type(transitions) is type(start) is type(end) is torch.nn.Parameter
+        and emissions.dtype is transitions.dtype is start.dtype is end.dtype is torch.float32
+        and emissions.device == transitions.device == start.device == end.device
+        and transitions.shape == (count, count)
+        and start.shape == end.shape == (count,)
+        and transitions.is_contiguous()
+        and start.is_contiguous()
+        and end.is_contiguous()
+    )
+
+
 def prepare_inputs(
     emissions: Tensor, transitions: Tensor, start: Tensor | None, end: Tensor | None, mask: Tensor | None
 ) -> tuple[Backend, Inputs]:
@@ -150,11 +171,11 @@ def prepare_inputs(
     batch, length, count = emissions.shape
     if count == 0:
         raise ValueError(f"emissions must score at least one tag, got shape {list(emissions.shape)}")
-    checked = as_parameter("transitions", transitions, (count, count), emissions)
-    if checked is None:
-        raise TypeError("transitions must be a tensor, got None")
-    start = as_parameter("start", start, (count,), emissions)
-    end = as_parameter("end", end, (count,), emissions)
+    if not _are_ready(emissions, count, transitions, start, end):
+        check_tensor("transitions", transitions)
+        transitions = as_parameter("transitions", transitions, (count, count), emissions)  # type: ignore[assignment]
+        start = as_parameter("start", start, (count,), emissions)
+        end = as_parameter("end", end, (count,), emissions)
     if mask is not None:
         check_tensor("mask", mask, emissions)
         check_shape("mask", mask, (batch, length))
@@ -163,7 +184,12 @@ def prepare_inputs(
     backend = select("crf", emissions)
     if emissions.stride(2) != 1 or (emissions.dtype in HALVES and not backend.reads_halves):
         emissions = backend.prepare(emissions)
-    return backend, (emissions, checked, start, end, mask)
+    return backend, (emissions, transitions, start, end, mask)
+
+
+def swap_batch_and_time(inputs: Inputs) -> Inputs:
+    emissions, transitions, start, end, mask = inputs
+    return emissions.transpose(0, 1), transitions, start, end, None if mask is None else mask.t()
 
 
 def _as_tags(tags: Tensor, emissions: Tensor) -> Tensor:
@@ -255,20 +281,29 @@ def crf_log_likelihood(
     end: Tensor | None = None,
     mask: Tensor | None = None,
     ignore_index: int | None = None,
+    reduction: str = "none",
+    batch_first: bool = True,
     validate: bool = False,
 ) -> Tensor:
     """`[B]`: the log-probability of `tags [B,T]`. A tag equal to `ignore_index` masks its position.
 
-    `validate` makes a mask row with nothing on a ValueError, and a tag out of range one on a GPU too, where
-    it is otherwise a device assert. That costs a GPU one sync.
+    `reduction` is none, sum, mean or token_mean. Without `batch_first`, emissions, tags and mask all start
+    with `[T,B]`. `validate` makes a mask row with nothing on a ValueError, and a tag out of range one on a
+    GPU too, where it is otherwise a device assert. That costs a GPU one sync.
     """
     backend, inputs = prepare_inputs(emissions, transitions, start, end, mask)
     tags = _as_tags(tags, emissions)
+    if reduction not in REDUCTIONS:
+        raise ValueError(f"invalid reduction: {reduction}")
     if not backend.is_reference:
-        return crf_forward(*inputs, tags, ignore_index, validate, needs_gradient(*inputs[:4]))[0]
-    _require_steps(mask, validate)
+        options = ignore_index, REDUCTIONS.index(reduction), batch_first, validate
+        return crf_forward(*inputs, tags, *options, needs_gradient(*inputs[:4]))[0]
+
+    if not batch_first:
+        inputs, tags = swap_batch_and_time(inputs), tags.t()
+    _require_steps(inputs[4], validate)
     real = _real_positions(inputs, tags, ignore_index, validate)
-    return reference.crf_log_likelihood(inputs[0], tags, *inputs[1:4], real)
+    return reference.crf_log_likelihood(inputs[0], tags, *inputs[1:4], real, reduction)
 
 
 def path_score(

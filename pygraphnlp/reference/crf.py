@@ -6,6 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+REDUCTIONS = ("none", "sum", "mean", "token_mean")
+
 
 def with_defaults(
     emissions: Tensor, start: Tensor | None, end: Tensor | None, mask: Tensor | None
@@ -72,13 +74,17 @@ def crf_log_likelihood(
     start: Tensor | None = None,
     end: Tensor | None = None,
     mask: Tensor | None = None,
+    reduction: str = "none",
 ) -> Tensor:
     gold = crf_path_score(emissions, tags, transitions, start, end, mask)
     emissions, start, end, mask = with_defaults(emissions, start, end, mask)
     _, alpha = _incoming(emissions, transitions, start, mask)
     real = mask.any(1)
     log_partition = _logsumexp((alpha + end).where(real[:, None], 0), 1).where(real, 0)
-    return gold - log_partition.masked_fill(log_partition == -math.inf, 0)
+    rows = gold - log_partition.masked_fill(log_partition == -math.inf, 0)
+    if reduction == "token_mean":
+        return rows.sum() / mask.sum().clamp(min=1)
+    return rows.sum() if reduction == "sum" else rows.mean() if reduction == "mean" else rows
 
 
 def crf_marginals(
