@@ -1,0 +1,182 @@
+"""GCN aggregation. The gradient of the features is the same sum with the edges reversed."""
+
+import torch
+from torch import Tensor
+
+from . import _gcn_lists, _gcn_matrix
+from ._gcn_lists import Weights
+from ._gcn_nodes import Nodes, inner_gradient
+from ._launch import ceil_div, scratch, wide_dtype
+from ._matrix import Matrix, describe, list_neighbours, sum_degrees, worth_listing
+from ._tiles import product_terms
+from ._walk import SCALAR_TILE, TILES, Lists, channel_block, edge_lists, walk_lists
+
+# ROWS, BLOCK, STEP, STAGES and WARPS.
+FLOAT64_TILE = 16, 16, 16, 1, 4
+NARROW_TILE = 64, 32, 32, 3, 4
+WIDE_TILE = 64, 128, 32, 3, 4
+# TILE, STEP, STAGES and WARPS.
+FLOAT64_PAIR_TILE = 16, 16, 1, 4
+PAIR_TILE = 64, 32, 3, 4
+
+
+def _propagate_lists(
+    h: Tensor, out: Tensor, lists: Lists, weights: Weights, nodes: Nodes, bias: Tensor | None, activation: int
+) -> None:
+    block, channels = channel_block(h), h.shape[2]
+    arguments = h, out, weights, nodes, bias, channels, activation
+    walk_lists(_gcn_lists.propagate, lists, ceil_div(channels, block), block, TILES[block], h, *arguments)
+
+
+def _propagate_matrix(
+    h: Tensor,
+    out: Tensor,
+    adj: Tensor,
+    matrix: Matrix,
+    nodes: Nodes,
+    bias: Tensor | None,
+    activation: int,
+    by_source: bool,
+) -> None:
+    """By target, it first fills any degrees."""
+    batch, rows, channels = out.shape
+    degree = None if by_source else nodes.degree
+    counts, capacity = None, 0
+    if worth_listing(h, matrix):
+        lists, weights = list_neighbours(h, adj, matrix, by_source, True, degree)
+        _propagate_lists(h, out, lists, Weights(weights, 0.0), nodes, bias, activation)
+        counts, capacity = lists.index, lists.capacity
+    elif degree is not None:
+        sum_degrees(h, adj, matrix, degree)
+    tile = FLOAT64_TILE if h.dtype is torch.float64 else WIDE_TILE if channels > 64 else NARROW_TILE
+    programs = batch * ceil_div(rows, tile[0]) * ceil_div(channels, tile[1])
+    arguments = h, adj, out, matrix, nodes, bias, counts, capacity, channels, activation
+    _gcn_matrix.propagate(programs, *arguments, by_source, product_terms(out), *tile)
+
+
+def gcn_dense(
+    h: Tensor,
+    adj: Tensor,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    self_loop: float | None,
+    normalize: bool,
+    min_degree: float,
+    activation: int,
+    out: Tensor,
+    degree: Tensor,
+) -> None:
+    nodes = Nodes(mask, degree if normalize else None, min_degree)
+    _propagate_matrix(h, out, adj, describe(adj, mask, self_loop), nodes, bias, activation, False)
+
+
+def _differentiate_matrix(
+    inner: Tensor, h: Tensor, adj: Tensor, matrix: Matrix, nodes: Nodes, grad_adj: Tensor
+) -> None:
+    batch, targets, sources = grad_adj.shape
+    tile = FLOAT64_PAIR_TILE if h.dtype is torch.float64 else PAIR_TILE
+    down, across = ceil_div(targets, tile[0]), ceil_div(sources, tile[0])
+    direct, through_edges = grad_adj, None
+    if nodes.degree is not None:
+        through_edges = scratch(h, batch, down + across, targets)
+        direct = grad_adj if grad_adj.dtype is wide_dtype(h) else scratch(h, batch, targets, sources)
+    arguments = h, inner, adj, direct, through_edges, matrix, nodes, h.shape[2]
+    _gcn_matrix.differentiate_weights(batch * down * across, *arguments, product_terms(h), *tile)
+    if through_edges is not None:
+        sums = h, grad_adj, direct, through_edges, matrix, nodes, down + across
+        _gcn_matrix.add_degree_gradients(batch * ceil_div(targets, 16), *sums, 16, 128, 4)
+
+
+def gcn_dense_backward(
+    grad: Tensor,
+    h: Tensor,
+    adj: Tensor,
+    mask: Tensor | None,
+    out: Tensor | None,
+    degree: Tensor,
+    self_loop: float | None,
+    normalize: bool,
+    min_degree: float,
+    activation: int,
+    for_adj: bool,
+    for_bias: bool,
+    grad_h: Tensor,
+    grad_adj: Tensor,
+    grad_bias: Tensor,
+) -> None:
+    matrix, nodes = describe(adj, mask, self_loop), Nodes(mask, degree if normalize else None, min_degree)
+    inner = inner_gradient(grad, out, mask, activation, grad_bias)
+    _propagate_matrix(inner, grad_h, adj, matrix, nodes, None, 0, True)
+    if for_adj:
+        _differentiate_matrix(inner, h, adj, matrix, nodes, grad_adj)
+
+
+def _lists_with_loops(
+    h: Tensor, index: Tensor, edge_weight: Tensor | None, self_loop: float | None, keep_loops: bool
+) -> Lists:
+    batch, count, _ = h.shape
+    kept_loops = None
+    # A listed loop that weighs the same as a new one need not be told from it.
+    if keep_loops and self_loop is not None and (edge_weight is not None or self_loop != 1):
+        kept_loops = index.new_full((count,), -1)
+        lists = edge_lists(index, 1, count, count, 0)
+        walk_lists(_gcn_lists.find_last_loops, lists, 1, 0, SCALAR_TILE, h, h, kept_loops)
+    return edge_lists(index, batch, count, count, 0 if self_loop is None else count, kept_loops)
+
+
+def gcn_edges(
+    h: Tensor,
+    edge_weight: Tensor | None,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    edge_index: Tensor,
+    by_target: Tensor,
+    self_loop: float | None,
+    keep_loops: bool,
+    normalize: bool,
+    min_degree: float,
+    activation: int,
+    out: Tensor,
+    degree: Tensor,
+) -> None:
+    lists = _lists_with_loops(h, by_target, edge_weight, self_loop, keep_loops)
+    weights, nodes = Weights(edge_weight, self_loop or 0.0), Nodes(mask, degree, min_degree)
+    if normalize:
+        walk_lists(_gcn_lists.sum_weights, lists, 1, 1, SCALAR_TILE, h, h, weights, nodes)
+    _propagate_lists(h, out, lists, weights, nodes, bias, activation)
+
+
+def gcn_edges_backward(
+    grad: Tensor,
+    h: Tensor,
+    edge_weight: Tensor | None,
+    mask: Tensor | None,
+    by_target: Tensor,
+    by_source: Tensor,
+    out: Tensor | None,
+    degree: Tensor,
+    self_loop: float | None,
+    keep_loops: bool,
+    normalize: bool,
+    min_degree: float,
+    activation: int,
+    for_weight: bool,
+    for_bias: bool,
+    grad_h: Tensor,
+    grad_weight: Tensor,
+    grad_bias: Tensor,
+) -> None:
+    outgoing = _lists_with_loops(h, by_source, edge_weight, self_loop, keep_loops)
+    weights, nodes = Weights(edge_weight, self_loop or 0.0), Nodes(mask, degree, min_degree)
+    inner = inner_gradient(grad, out, mask, activation, grad_bias)
+    _propagate_lists(inner, grad_h, outgoing, weights, nodes, None, 0)
+    if not for_weight:
+        return
+    batch, count, channels = h.shape
+    incoming = outgoing._replace(index=by_target)
+    shared = weights, nodes, scratch(h, batch, incoming.entries + incoming.loops), scratch(h, batch, count)
+    tile = TILES[channel_block(h)]
+    walk_lists(_gcn_lists.differentiate_weights, incoming, 1, 1, tile, h, h, inner, *shared, channels)
+    if normalize:
+        walk_lists(_gcn_lists.differentiate_degrees, outgoing, 1, 1, SCALAR_TILE, h, h, *shared)
+    walk_lists(_gcn_lists.add_degree_gradients, incoming, 1, 0, SCALAR_TILE, h, h, *shared, grad_weight)
