@@ -74,7 +74,8 @@ def poisoned_outputs(monkeypatch):
         def allocate_poisoned(*args):
             output = allocate(*args)
             for tensor in output if isinstance(output, tuple) else (output,):
-                tensor.fill_(float("nan") if tensor.is_floating_point() else 77)
+                if tensor is not None:
+                    tensor.fill_(float("nan") if tensor.is_floating_point() else 77)
             return output
 
         return allocate_poisoned

@@ -260,7 +260,7 @@ def _one_side(
 def point_gradients(
     grad: Tensor, x: Tensor, y: Tensor | None, p: int, saved: Saved, grad_x: Tensor, grad_y: Tensor
 ) -> None:
-    if grad_x.numel():
+    if grad_x is not None and grad_x.numel():
         _one_side(grad, x, x if y is None else y, p, saved, (True, y is None), grad_x)
-    if y is not None and grad_y.numel():
+    if y is not None and grad_y is not None and grad_y.numel():
         _one_side(grad, y, x, p, saved, (False, True), grad_y)

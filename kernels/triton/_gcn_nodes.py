@@ -110,7 +110,7 @@ def inner_gradient(
     grad: Tensor, out: Tensor | None, mask: Tensor | None, activation: int, grad_bias: Tensor
 ) -> Tensor:
     """The gradient before the activation, which is only right for real nodes. Also fills any `grad_bias`."""
-    for_bias = grad_bias.numel() > 0
+    for_bias = grad_bias is not None and grad_bias.numel() > 0
     if out is None and not for_bias:
         return grad
     batch, nodes, channels = grad.shape

@@ -255,7 +255,8 @@ def minmax(
 ) -> None:
     batch, rows, columns = out.shape
     if not batch * rows * columns:
-        extremes.zero_()
+        if for_gradient:
+            extremes.zero_()
         return
     if not for_gradient:
         dist = scratch(x, batch, rows, columns)

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ._launch import Data, Flags, Launcher, Size, ceil_div, program
+from ._launch import Data, Flags, Launcher, Size, Width, ceil_div, program
 from ._tiles import as_bits, is_real, present, rows_next, widen
 
 LONGEST_IN_REGISTERS = 8192
@@ -218,3 +218,16 @@ def keep_largest(
     _keep_largest(
         programs, adj, out, kept, row_mask, column_mask, edge_mask, batch * rows, rows, columns, k, *tile
     )
+
+
+@Launcher
+def _keep_marked(
+    first: Size, values: Data, out: Data, kept: Flags, count: Width, BLOCK: tl.constexpr, WARPS: tl.constexpr
+) -> None:
+    at = program(first) * BLOCK + tl.arange(0, BLOCK)
+    found, keep = tl.load(values + at, at < count), tl.load(kept + at, at < count) != 0
+    tl.store(out + at, tl.where(keep, found, tl.zeros_like(found)), at < count)
+
+
+def keep_marked(values: Tensor, kept: Tensor, out: Tensor) -> None:
+    _keep_marked(ceil_div(values.numel(), 1024), values, out, kept, values.numel(), 1024, 4)

@@ -8,6 +8,7 @@ from torch.nn import Parameter
 
 from .. import reference
 from ..ops import gat_aggregate, gat_aggregate_edges
+from ..ops._graph import at_most
 from ..ops.edges import as_edge_index
 from ..reference._graph import sum_by, with_self_loops
 from ..reference.gat import draw_seed
@@ -143,8 +144,7 @@ class GATConv(EdgeListLayer):
         self.att_src = Parameter(torch.empty(1, heads, out_channels))
         self.att_dst = Parameter(torch.empty(1, heads, out_channels))
         self.lin_edge = None if edge_dim is None else make_linear(edge_dim, width)
-        self.att_edge = None if edge_dim is None else Parameter(torch.empty_like(self.att_src)
-        )
+        self.att_edge = None if edge_dim is None else Parameter(torch.empty_like(self.att_src))
         self.res = make_linear(target_width, out_width) if residual else None
         self.bias = Parameter(torch.empty(out_width)) if bias else None
         self.reset_parameters()
@@ -178,7 +178,7 @@ class GATConv(EdgeListLayer):
         edges = as_edge_index(self._directed(edge_index), x_source)
         h, att_src, att_dst, target_scores = self._project(x_source, x_target, size)
         targets = h.shape[-3] if target_scores is None else target_scores.shape[-2]
-        loops = torch.sym_min(h.shape[-3], targets)
+        loops = at_most(h.shape[-3], targets)
 
         dropout = self.dropout if self.training else 0.0
         shared = h, edges, att_src, att_dst, None, self.add_self_loops, self.negative_slope, dropout

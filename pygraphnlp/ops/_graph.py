@@ -25,10 +25,11 @@ def as_batch_mask(name: str, mask: Tensor | None, shape: tuple[int, ...], like: 
 
 def batch_with_adjacency(h: Tensor, adj: Tensor, node_layout: str) -> tuple[Tensor, Tensor, bool]:
     """`h [B,M,...]`, `adj [B or 1,N,M]`, and whether either came with a batch."""
-    check_rank("h", h, "B" + node_layout, node_layout)
     check_tensor("adj", adj, h)
-    check_rank("adj", adj, "BNN", "NN")
-    h_batched, adj_batched = h.dim() > len(node_layout), adj.dim() == 3
+    h_batched, adj_batched = h.dim() == len(node_layout) + 1, adj.dim() == 3
+    if not (h_batched and adj_batched):
+        check_rank("h", h, "B" + node_layout, node_layout)
+        check_rank("adj", adj, "BNN", "NN")
     nodes = h if h_batched else h.unsqueeze(0)
     matrices = adj if adj_batched else adj.unsqueeze(0)
     (batch, sources, *_), (graphs, _, columns) = nodes.shape, matrices.shape
@@ -40,15 +41,26 @@ def batch_with_adjacency(h: Tensor, adj: Tensor, node_layout: str) -> tuple[Tens
 
 
 def check_count(name: str, count: Any) -> None:
-    if isinstance(count, bool) or not hasattr(count, "__index__"):
+    if type(count) is bool or not hasattr(count, "__index__"):
         raise TypeError(f"{name} must be an integer, got {count!r}")
     if count < 0:
         raise ValueError(f"{name} must not be negative, got {count}")
 
 
 def if_wanted(like: Tensor, wanted: bool, shape: tuple[int, ...], dtype: torch.dtype | None = None) -> Tensor:
-    """A kernel's optional output: it has no elements when it is not wanted."""
-    return like.new_empty(shape if wanted else (0,), dtype=dtype)
+    """A kernel's optional output. When not wanted it is None, as even an empty tensor costs a microsecond."""
+    return like.new_empty(*shape, dtype=dtype) if wanted else None  # type: ignore[return-value]
+
+
+def keep_for_backward_only(ctx: Any, *outputs: Tensor | None) -> None:
+    """Marks outputs that no gradient flows into, so that autograd makes no zeros for them."""
+    ctx.set_materialize_grads(False)
+    ctx.mark_non_differentiable(*[output for output in outputs if output is not None])
+
+
+def at_most(count: int, limit: int) -> int:
+    """`min`, which for symbolic sizes must not tie a compiled graph to either answer."""
+    return min(count, limit) if type(count) is type(limit) is int else torch.sym_min(count, limit)
 
 
 def input_gradients(ctx: Any, gradients: dict[int, Tensor]) -> tuple[Tensor | None, ...]:

@@ -59,7 +59,22 @@ def public_op(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
 
 
 def needs_gradient(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+    for tensor in tensors:
+        if tensor is not None and tensor.requires_grad:
+            return torch.is_grad_enabled()
+    return False
+
+
+def _with_placeholders(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A schema's results cannot be None, so through the dispatcher an unwanted output is an empty tensor."""
+
+    def call(*args: Any) -> Any:
+        output = function(*args)
+        if type(output) is not tuple:
+            return output
+        return tuple(args[0].new_empty(0) if tensor is None else tensor for tensor in output)
+
+    return call
 
 
 class Kernel:
@@ -98,8 +113,8 @@ class Kernel:
         # Function.apply's Python half only serves torch.func, which never gets here.
         self._run_with_gradient = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
-        _kernel_library.impl(self._name, self._run, "CompositeExplicitAutograd")
-        _kernel_library.impl(self._name, allocate, "Meta")
+        _kernel_library.impl(self._name, _with_placeholders(self._run), "CompositeExplicitAutograd")
+        _kernel_library.impl(self._name, _with_placeholders(allocate), "Meta")
         torch.library.register_autograd(
             self._op,
             backward,

@@ -8,7 +8,7 @@ from torch import Tensor
 from .. import reference
 from ._backends import select
 from ._checks import accumulator, cast, check_float, check_rank
-from ._graph import as_batch_mask, check_count, if_wanted, input_gradients
+from ._graph import as_batch_mask, at_most, check_count, if_wanted, input_gradients, keep_for_backward_only
 from ._library import Kernel, needs_gradient, public_op
 
 # In all of these kernels x is [B,N,D], y is [B,M,D] of the same dtype or None for x itself, and p is 1 or 2.
@@ -81,8 +81,7 @@ def _register_gradient(forward: Kernel, backward: Kernel) -> None:
         if isinstance(output, Tensor):
             ctx.save_for_backward(x, y, output)
         else:
-            ctx.set_materialize_grads(False)
-            ctx.mark_non_differentiable(*output[1:])
+            keep_for_backward_only(ctx, *output[1:])
             ctx.save_for_backward(x, y, *output[1:])
 
     def differentiate(ctx: Any, grad: Tensor, *_: None) -> tuple[Tensor | None, ...]:
@@ -152,7 +151,7 @@ def minmax_adjacency(
     edge_mask = as_batch_mask("edge_mask", edge_mask, shape, x)
     if top_k is not None:
         check_count("top_k", top_k)
-        top_k = torch.sym_min(top_k, shape[2])
+        top_k = at_most(top_k, shape[2])
     if diagonal is not None:
         diagonal = float(diagonal)
         if shape[1] != shape[2]:

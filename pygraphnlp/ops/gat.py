@@ -9,7 +9,14 @@ from .. import reference
 from ..reference.gat import draw_seed
 from ._backends import select
 from ._checks import FLOATS, accumulator, as_indices, as_parameter, cast, check_float, check_rank, check_shape
-from ._graph import as_batch_mask, batch_with_adjacency, if_wanted, input_gradients
+from ._graph import (
+    as_batch_mask,
+    at_most,
+    batch_with_adjacency,
+    if_wanted,
+    input_gradients,
+    keep_for_backward_only,
+)
 from ._library import Kernel, public_op
 from .edges import as_edge_index, sort_edges
 
@@ -106,8 +113,7 @@ def gat_edges_backward(
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     (h, att_src, att_dst, _, *rest), ctx.options = inputs[:-3], inputs[-3:]
-    ctx.set_materialize_grads(False)
-    ctx.mark_non_differentiable(output[1])
+    keep_for_backward_only(ctx, output[1])
     # The output is not kept, so callers may change it in place.
     ctx.save_for_backward(output[1], h, att_src, att_dst, *rest)
 
@@ -239,7 +245,7 @@ def gat_aggregate_edges(
         target_scores = target_scores if h.dim() == 4 else target_scores.unsqueeze(0)
         target_scores = as_parameter("target_scores", target_scores, (batch, targets, heads), h)
     if edge_scores is not None:
-        slots = edge_index.shape[1] + (torch.sym_min(sources, targets) if self_loops else 0)
+        slots = edge_index.shape[1] + (at_most(sources, targets) if self_loops else 0)
         edge_scores = as_parameter("edge_scores", edge_scores, (slots, heads), h)
     att_src, att_dst, bias, mask, seed = _shared_arguments(nodes, att_src, att_dst, bias, mask, seed, dropout)
     options = bool(self_loops), float(negative_slope), float(dropout)

@@ -8,7 +8,7 @@ from torch import Tensor
 from .. import reference
 from ._backends import select
 from ._checks import accumulator, as_parameter, cast, check_float, check_rank, check_tensor
-from ._graph import as_batch_mask, batch_with_adjacency, if_wanted, input_gradients
+from ._graph import as_batch_mask, batch_with_adjacency, if_wanted, input_gradients, keep_for_backward_only
 from ._library import Kernel, public_op
 from .edges import as_edge_index, sort_edges
 
@@ -49,7 +49,7 @@ def gcn_dense_backward(
     adj: Tensor,
     mask: Tensor | None,
     out: Tensor | None,  # only with an activation
-    degree: Tensor,
+    degree: Tensor | None,
     self_loop: float | None,
     normalize: bool,
     min_degree: float,
@@ -87,7 +87,7 @@ def gcn_edges_backward(
     by_target: Tensor,
     by_source: Tensor,
     out: Tensor | None,
-    degree: Tensor,
+    degree: Tensor | None,
     self_loop: float | None,
     keep_loops: bool,
     normalize: bool,
@@ -104,8 +104,7 @@ def gcn_edges_backward(
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor], tensors: int) -> None:
     (h, graph, _, *rest), ctx.options = inputs[:tensors], inputs[tensors:]
     out, degree = output
-    ctx.set_materialize_grads(False)
-    ctx.mark_non_differentiable(degree)
+    keep_for_backward_only(ctx, degree)
     # Without an activation the output is not kept, so callers may change it in place.
     ctx.save_for_backward(h, graph, *rest, out if inputs[-1] else None, degree)
 

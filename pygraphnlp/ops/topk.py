@@ -8,7 +8,7 @@ from torch import Tensor
 from .. import reference
 from ._backends import select
 from ._checks import cast, check_float, check_rank
-from ._graph import as_batch_mask, check_count, if_wanted, input_gradients
+from ._graph import as_batch_mask, at_most, check_count, if_wanted, input_gradients
 from ._library import Kernel, needs_gradient, public_op
 
 
@@ -25,16 +25,23 @@ def keep_largest(
     return torch.empty_like(adj), if_wanted(adj, for_gradient, adj.shape, torch.bool)
 
 
+@Kernel
+def keep_marked(values: Tensor, kept: Tensor) -> Tensor:
+    """`values` where `kept`, else 0: the gradient of keep_largest, and its own."""
+    return torch.empty_like(values)
+
+
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(output[1])
 
 
-def _backward(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor | None, ...]:
-    return input_gradients(ctx, {0: grad.where(ctx.saved_tensors[0], 0)})
+def _backward(ctx: Any, grad: Tensor, *_: None) -> tuple[Tensor | None, ...]:
+    return input_gradients(ctx, {0: keep_marked(grad.contiguous(), *ctx.saved_tensors)})
 
 
 keep_largest.register_gradient(_save, _backward)
+keep_marked.register_gradient(lambda ctx, inputs, output: ctx.save_for_backward(inputs[1]), _backward)
 
 
 @public_op
@@ -51,9 +58,11 @@ def topk_sparsify(
     too unless `y_mask [B,M]` does. `edge_mask [B,N,M]` marks the entries that may be kept.
     """
     check_float("adj", adj)
-    check_rank("adj", adj, "BNM", "NM")
     check_count("k", k)
-    matrices = adj if adj.dim() == 3 else adj.unsqueeze(0)
+    matrices = adj
+    if adj.dim() != 3:
+        check_rank("adj", adj, "BNM", "NM")
+        matrices = adj.unsqueeze(0)
     batch, rows, columns = matrices.shape
     if mask is not None and y_mask is None and rows != columns:
         raise ValueError(f"mask cannot serve both sides of adj of shape {list(adj.shape)}: pass y_mask too")
@@ -62,9 +71,9 @@ def topk_sparsify(
     edge_mask = as_batch_mask("edge_mask", edge_mask, (batch, rows, columns), adj)
 
     backend = select("topk", adj)
-    k = torch.sym_min(k, columns)
+    k = at_most(k, columns)
     if backend.is_reference:
         out = reference.topk_sparsify(matrices, k, mask, edge_mask, y_mask)
     else:
         out = keep_largest(backend.prepare(matrices), k, mask, y_mask, edge_mask, needs_gradient(adj))[0]
-    return cast(out if adj.dim() == 3 else out.squeeze(0), adj.dtype)
+    return cast(out if matrices is adj else out.squeeze(0), adj.dtype)
