@@ -59,28 +59,4 @@ void launch(void (*kernel)(Parameters...), int64_t blocks, dim3 threads, size_t 
   check(cudaLaunchKernel(kernel, grid, threads, addresses, shared_bytes, current_stream()));
 }
 
-// Halves are loaded with `Accumulator<T>(pointer[i])` and stored with `pointer[i] = T(value)`.
-template <class T>
-using Accumulator = std::conditional_t<std::is_same_v<T, double>, double, float>;
-
-// Calls body(T{}) with the array's floating-point type, halves included.
-template <class Body>
-void with_storage_type(const Array& array, Body&& body) {
-  if (array.dtype == DType::float16) body(__half{});
-  else if (array.dtype == DType::bfloat16) body(__nv_bfloat16{});
-  else with_float_type(array, body);
-}
-
-// Array::as, for halves too.
-template <class T>
-T* data(const Array& array) {
-  if constexpr (std::is_class_v<T>) {
-    if (array.data && array.dtype != (std::is_same_v<T, __half> ? DType::float16 : DType::bfloat16))
-      throw std::logic_error("a kernel was given a tensor of the wrong dtype");
-    return static_cast<T*>(array.data);
-  } else {
-    return array.as<T>();
-  }
-}
-
 }  // namespace pgn::cuda

@@ -99,7 +99,6 @@ PYBIND11_MODULE(_cuda, module) {
   using namespace pgn::cuda;
   pgn::TensorReader::get();
   torch = new Torch;
-  module.attr("runtime_version") = CUDART_VERSION;
 
   // CRF
   PGN_BIND_LAUNCHER(crf_best_paths);

@@ -1,3 +1,4 @@
+// Stands in for CUDA's bfloat16: a type to store, which converts to and from float.
 #pragma once
 
 #include <bit>

@@ -1,3 +1,4 @@
+// Stands in for CUDA's half: a type to store, which converts to and from float.
 #pragma once
 
 struct __half {

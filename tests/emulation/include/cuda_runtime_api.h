@@ -4,8 +4,6 @@
 #include <cstddef>
 #include <cstring>
 
-#define CUDART_VERSION 0
-
 using cudaStream_t = struct Stream*;
 enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration };
 enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount, cudaDevAttrMaxSharedMemoryPerBlockOptin };
