@@ -2,6 +2,9 @@
 
 import argparse
 import importlib
+import itertools
+import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -9,10 +12,11 @@ import torch
 from pygraphnlp.info import hardware_name, versions
 
 from . import documents
-from .case import Setting
+from .case import Case, Setting
 from .measure import Ceilings, measure
 
 FAMILIES = ("crf", "adjacency", "topk", "gcn", "gat", "rouge")
+INSTALL = "run `pip install -e '.[bench]'`"
 PEERS = ("pytorch-crf", "torch-geometric", "rouge-score", "rouge-score-rs")
 
 
@@ -33,7 +37,29 @@ def make_parser() -> argparse.ArgumentParser:
         "--seconds", type=float, default=0.3, help="time spent on each case (default: %(default)s)"
     )
     parser.add_argument("--no-compile", action="store_true", help="leave out the peers under torch.compile")
+    parser.add_argument(
+        "--warm",
+        type=int,
+        nargs=2,
+        metavar=("PART", "PARTS"),
+        help="time nothing; fill the compilers' caches for one part of the cases, beside other processes",
+    )
     return parser
+
+
+def all_cases(families: Sequence[str], setting: Setting) -> Iterator[tuple[str, Case]]:
+    for family in families:
+        try:
+            for case in importlib.import_module(f"{__package__}.{family}").cases(setting):
+                yield family, case
+        except ModuleNotFoundError as error:
+            print(f"Skipping {family}, as {error.name} is missing: {INSTALL}", file=sys.stderr)
+
+
+def warm(cases: Iterator[tuple[str, Case]], part: int, parts: int) -> None:
+    for _, case in itertools.islice(cases, part, None, parts):
+        for call in (case.ours, *case.peers.values()):
+            call()
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -55,22 +81,23 @@ def main(argv: list[str] | None = None) -> None:
         from rich.console import Console
 
         from . import report
-
-        modules = {
-            name: importlib.import_module(f"{__package__}.{name}") for name in options.families or FAMILIES
-        }
     except ModuleNotFoundError as error:
-        parser.error(f"{error.name} is missing: run `pip install -e '.[bench]'`")
+        parser.error(f"{error.name} is missing: {INSTALL}")
 
     torch.manual_seed(0)
     setting = Setting(options.device, texts, from_corpus=bool(options.rr), compile=not options.no_compile)
+    cases = all_cases(options.families or FAMILIES, setting)
+    if options.warm:
+        warm(cases, *options.warm)
+        return
     ceilings = Ceilings.measure(options.device)
     progress, results = Console(stderr=True, highlight=False, markup=False, soft_wrap=True), []
-    for number, (family, module) in enumerate(modules.items(), start=1):
-        for case in module.cases(setting):
-            with progress.status(f"{case.work}, {case.shape}"):
-                results.append(measure(family, case, ceilings, options.seconds))
-            progress.print(f"[{number}/{len(modules)}] {case.work}, {case.shape}: {results[-1].speedup:.1f}×")
+    for family, case in cases:
+        with progress.status(f"{case.work}, {case.shape}"):
+            results.append(measure(family, case, ceilings, options.seconds))
+        progress.print(f"{len(results):3} {case.work}, {case.shape}: {results[-1].speedup:.1f}×")
+    if not results:
+        parser.error("nothing was measured")
 
     hardware = hardware_name(options.device)
     console = Console(highlight=False, markup=False)

@@ -1,6 +1,7 @@
 """What the graph families' cases share."""
 
 import dataclasses
+import functools
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -35,10 +36,10 @@ def _without_gradient(function: Function) -> Call:
     return torch.no_grad()(function)
 
 
-def _with_gradient(function: Function, leaves: Sequence[Tensor], upstream: Tensor) -> Call:
+def _with_gradient(function: Function, leaves: Sequence[Tensor], upstream: Function) -> Call:
     def call() -> tuple[Tensor, ...]:
         out = function()
-        return out, *torch.autograd.grad(out, leaves, upstream.view(out.shape))
+        return out, *torch.autograd.grad(out, leaves, upstream().view(out.shape))
 
     return call
 
@@ -50,7 +51,7 @@ def forward_and_backward(forward: Case, leaves: Sequence[Tensor], backward_flops
         ours=_without_gradient(forward.ours),
         peers={name: _without_gradient(peer) for name, peer in forward.peers.items()},
     )
-    upstream = torch.randn_like(forward.ours().detach())
+    upstream = functools.cache(lambda: torch.randn_like(forward.ours().detach()))
     yield dataclasses.replace(
         forward,
         work=f"{forward.work} + backward",

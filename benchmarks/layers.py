@@ -57,7 +57,7 @@ def _both_passes(
     peers: dict[str, Call],
     edges: int,
 ) -> Iterator[Case]:
-    width_in, width = x.shape[-1], layer(x, *graph).shape[-1]
+    width_in, width = x.shape[-1], layer.get_parameter("bias").numel()
     rows = int(graph[1].sum()) if len(graph) > 1 else x.numel() // width_in
     projection, aggregation = 2 * rows * width_in * width, 2 * (edges + rows) * width
     moved = 4 * (rows * (width_in + width) + width_in * width) + graph[0].nbytes
