@@ -47,8 +47,10 @@ template <class Body>
 void with_columns(const Array& emissions, Body&& body) {
   with_float_type(emissions, [&]<class T>(T) {
     const int tags = int(emissions.shape[2]);
-    if (tags <= kLanes<T>) body(T{}, Columns<T, true>{tags});
-    else body(T{}, Columns<T, false>{tags});
+    if constexpr (std::is_same_v<T, float>) {  // float64 is too rare to earn the compile time
+      if (tags <= kLanes<T>) return body(T{}, Columns<T, true>{tags});
+    }
+    body(T{}, Columns<T, false>{tags});
   });
 }
 
