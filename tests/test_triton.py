@@ -35,9 +35,9 @@ def launches(monkeypatch):
     launcher_type = module("_launch").Launcher
     launch, seen = launcher_type.launch, {}
 
-    def record(launcher, programs, first, args):
+    def record(launcher, variant, programs, first, args):
         seen.setdefault(launcher.name, []).append(args)
-        launch(launcher, programs, first, args)
+        launch(launcher, variant, programs, first, args)
 
     monkeypatch.setattr(launcher_type, "launch", record)
     return seen
@@ -71,15 +71,17 @@ def test_distances_by_products(kernel_device, with_products, launches, dtype):
     options = {"mask": random_mask(1, 140), "diagonal": 1.0}
     assert_matches_reference("minmax_adjacency", kernel_device, dtype, x=x, **options)
     assert_matches_reference("cdist", kernel_device, dtype, x=x, y=y)
-    assert launches["_estimate"]
+    assert launches["_split_points"]
 
 
 @pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
-def test_products_serve_points_far_from_the_origin(kernel_device, scale):
+def test_products_serve_points_far_from_the_origin(kernel_device, with_products, monkeypatch, scale):
+    """The points change once they are split, so a distance that came from their differences would show."""
     x = (torch.randn(1, 70, 100, device=kernel_device) + 1000) * scale
-    squares = torch.empty(1, 70, 70, device=kernel_device)
-    module("_gram").estimate_squares(x, None, None, True, squares)
-    torch.testing.assert_close(squares.double(), reference.cdist(x.double()) ** 2, rtol=2e-6, atol=0)
+    split = module("_gram").split_points(x, None, None, None, True)
+    monkeypatch.setattr(module("distance"), "split_points", lambda *arguments: split)
+    actual = ops.cdist(torch.zeros_like(x))
+    torch.testing.assert_close(actual.double(), reference.cdist(x.double()), rtol=1e-6, atol=0)
 
 
 def test_products_leave_near_duplicates_to_the_differences(kernel_device, with_products, launches):
@@ -90,7 +92,7 @@ def test_products_leave_near_duplicates_to_the_differences(kernel_device, with_p
     results = assert_matches_reference("cdist", kernel_device, x=x)
     torch.testing.assert_close(results["out"].cpu().double(), reference.cdist(x.double()), rtol=2e-6, atol=0)
     assert torch.equal(results["out"][5], results["out"][70])
-    assert launches["_estimate"]
+    assert launches["_split_points"]
 
 
 @pytest.mark.parametrize("first_is_real", [False, True])
@@ -100,7 +102,7 @@ def test_products_ignore_what_lies_under_a_mask(kernel_device, with_products, la
     for masks, junk in (({"mask": mask}, math.nan), ({"edge_mask": mask[:, None] & mask}, 0.0)):
         dirty = {"x": x.where(mask[:, None], junk), **masks}
         assert_same_results("minmax_adjacency", kernel_device, {"x": x, **masks}, dirty)
-    assert launches["_estimate"]
+    assert launches["_split_points"]
 
 
 def test_products_keep_nan_to_its_own_pairs(kernel_device, with_products):
@@ -211,6 +213,27 @@ def test_edges_are_sorted_stably(
         expected = torch.cat([starts, others[order], order])
         assert torch.equal(sort_edges(edge_index, sources, targets, by_source), expected)
     assert launches[kernel]
+
+
+@pytest.mark.parametrize("frozen", [[], ["bias"]])
+def test_sums_over_several_groups_of_nodes(kernel_device, monkeypatch, launches, frozen):
+    monkeypatch.setattr(module("_tiles"), "ONE_GROUP_ROWS", 0)
+    adj, bias = random_adjacency(2, 40, 40), torch.randn(20)
+    arguments = {"h": torch.randn(2, 40, 20), "adj": adj, "bias": bias, "activation": "relu"}
+    assert_matches_reference("gcn_aggregate", kernel_device, **arguments, frozen=["adj", *frozen])
+    arguments = attention_arguments(2, 40, 1, 20) | {"adj": adj, "bias": bias}
+    assert_matches_reference("gat_aggregate", kernel_device, **arguments, frozen=["adj"])
+    assert [args[2] for args in launches["_sum_rows"]] == [2] * (2 - len(frozen))
+
+
+def test_64_bit_offsets(kernel_device, monkeypatch, with_lists, with_pieces):
+    monkeypatch.setattr(module("_launch"), "NARROW_BELOW", 0)
+    x, adj, listed = torch.randn(2, 9, 5), random_adjacency(2, 9, 9), {"edge_index": random_edges(9, 20)}
+    assert_matches_reference("minmax_adjacency", kernel_device, x=x, top_k=3)
+    assert_matches_reference("gcn_aggregate", kernel_device, h=x, adj=adj, **AS_A_LAYER)
+    assert_matches_reference("gcn_aggregate_edges", kernel_device, h=x, **listed, **AS_A_LAYER)
+    assert_matches_reference("gat_aggregate", kernel_device, **attention_arguments(2, 9, 1, 5), adj=adj)
+    assert_matches_reference("gat_aggregate_edges", kernel_device, **attention_arguments(9, 2, 5), **listed)
 
 
 def test_a_grid_beyond_the_limit_takes_several_launches(kernel_device, monkeypatch, launches):

@@ -22,10 +22,11 @@ def variants():
     return importlib.import_module("tests.triton_variants")
 
 
-@pytest.mark.parametrize(("architecture", "dtype"), [(80, "float32"), (90, "float32"), (90, "bfloat16")])
-def test_every_kernel_compiles_within_shared_memory(variants, architecture, dtype):
+@pytest.mark.parametrize("target", ["90 float32 32", "80 bfloat16 64"])
+def test_every_kernel_compiles_within_shared_memory(variants, target):
+    """Between them the targets have both architectures, a half, and both widths of offset."""
     result = subprocess.run(
-        [sys.executable, "-m", variants.__name__, str(architecture), dtype],
+        [sys.executable, "-m", variants.__name__, *target.split()],
         cwd=Path(__file__).parents[1],
         env=os.environ | {"TRITON_INTERPRET": "0"},
         capture_output=True,

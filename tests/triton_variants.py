@@ -1,6 +1,6 @@
 """Finds the compilations that calls of the ops would make on a GPU, and makes them without one.
 
-Run as `python -m tests.triton_variants ARCHITECTURE`: a process that has used the interpreter cannot compile.
+Run as `python -m tests.triton_variants 90 float32 32`: a process that has interpreted cannot compile.
 """
 
 import contextlib
@@ -14,6 +14,7 @@ import torch
 from triton.backends.compiler import GPUTarget
 
 from pygraphnlp import kernels, ops
+from pygraphnlp.kernels import _launch
 from pygraphnlp.kernels._launch import Launcher
 from pygraphnlp.ops import _backends
 
@@ -38,8 +39,8 @@ def recorded_variants():
     def load(family, device_type):
         return _backends.Backend("Triton, not run", importlib.import_module(f"{kernels.__name__}.{family}"))
 
-    def record(launcher, programs, first, args):
-        variants[launcher, launcher.variant(args)] = None
+    def record(launcher, variant, programs, first, args):
+        variants[launcher, variant] = None
 
     with mock.patch.multiple(_backends, loaded={}, load=load), mock.patch.object(Launcher, "launch", record):
         yield variants
@@ -67,19 +68,21 @@ def train_each_op(batch, nodes, edges, heads, channels, dtype):
 def largest_variants(dtype):
     """Every kernel, with its largest tiles."""
     with recorded_variants() as variants:
-        train_each_op(8, 512, 100_000, 4, 64, dtype)
+        train_each_op(32, 512, 100_000, 4, 64, dtype)
         ops.gcn_aggregate_edges(torch.empty(9, 256, dtype=dtype), torch.zeros(2, 9, dtype=torch.int64))
     return list(variants)
 
 
-def shared_memory(architecture, dtype):
+def shared_memory(architecture, dtype, offset_bits):
     target = GPUTarget("cuda", architecture, 32)
+    with mock.patch.object(_launch, "NARROW_BELOW", 0 if offset_bits == 64 else _launch.NARROW_BELOW):
+        variants = largest_variants(dtype)
     sizes = {}
-    for launcher, variant in largest_variants(dtype):
+    for launcher, variant in variants:
         size = launcher.compile(variant, target).metadata.shared
         sizes[label(launcher)] = max(size, sizes.get(label(launcher), 0))
     return sizes
 
 
 if __name__ == "__main__":
-    print(json.dumps(shared_memory(int(sys.argv[1]), getattr(torch, sys.argv[2]))))
+    print(json.dumps(shared_memory(int(sys.argv[1]), getattr(torch, sys.argv[2]), int(sys.argv[3]))))

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ._gram import finite, worth_products
+from ._gram import finite, pair_extent, worth_products
 from ._launch import Bytes, Data, Launcher, Option, Scratch, Size, Wide, Width, ceil_div, program, scratch
 from ._outer import as_patches, as_tile, spread_columns, spread_rows, zeros
 from ._tiles import INFINITY, load_rows, present, product, span, store_rows, widen
@@ -17,11 +17,11 @@ PADDING = tl.constexpr(32)
 # The product form is used where a point lies at most this many of its typical distances from the centre.
 MAX_OFFSET = tl.constexpr(4.0)
 
-WEIGHT_TILE = 16, 64, 8  # ROWS, STEP and WARPS
+WEIGHT_TILE = 16, 64, 4  # ROWS, STEP and WARPS
 # ROWS, CHANNELS, STEP, PRODUCT_STEP (0 for no products), STAGES and WARPS.
 SMALL_TILE = 32, 32, 16, 0, 1, 4
 LARGE_TILE = 64, 64, 8, 0, 1, 4
-PRODUCT_TILE = 64, 64, 8, 32, 3, 4
+PRODUCT_TILE = 64, 128, 4, 32, 3, 4
 LARGE_FROM_ELEMENTS = 1 << 21
 
 
@@ -71,7 +71,7 @@ def sum_extreme_gradients(grad: Tensor, dist: Tensor, roles: Tensor, extremes: T
     batch, rows, columns = dist.shape
     pieces = min(ceil_div(rows * columns, 4096), MAX_PIECES.value)
     saved = Saved(dist, roles, extremes, scratch(dist, batch, pieces, 4), pieces)
-    _sum_extremes(batch * pieces, grad, saved, rows * columns, 2048, 8)
+    _sum_extremes(batch * pieces, grad, saved, rows * columns, 1024, 4, extent=dist.numel())
     return saved
 
 
@@ -235,9 +235,19 @@ def _one_side(
 ) -> None:
     batch, rows, width = x.shape
     columns = y.shape[1]
-    sizes = batch * rows, rows, columns
+    sizes, extent = (batch * rows, rows, columns), pair_extent(batch, rows, columns, width)
     weights = scratch(x, batch * rows * (ceil_div(columns, PADDING.value) * PADDING.value + 2))
-    _weigh(batch * ceil_div(rows, WEIGHT_TILE[0]), grad, saved, weights, *sizes, p, *sides, *WEIGHT_TILE)
+    _weigh(
+        batch * ceil_div(rows, WEIGHT_TILE[0]),
+        grad,
+        saved,
+        weights,
+        *sizes,
+        p,
+        *sides,
+        *WEIGHT_TILE,
+        extent=extent,
+    )
     if p == 2 and worth_products(x, columns):
         tile = PRODUCT_TILE
     elif batch * rows * width >= LARGE_FROM_ELEMENTS and rows > 32 and x.dtype is not torch.float64:
@@ -258,9 +268,15 @@ def _one_side(
 
 
 def point_gradients(
-    grad: Tensor, x: Tensor, y: Tensor | None, p: int, saved: Saved, grad_x: Tensor, grad_y: Tensor
+    grad: Tensor,
+    x: Tensor,
+    y: Tensor | None,
+    p: int,
+    saved: Saved,
+    grad_x: Tensor | None,
+    grad_y: Tensor | None,
 ) -> None:
-    if grad_x is not None and grad_x.numel():
+    if grad_x is not None:
         _one_side(grad, x, x if y is None else y, p, saved, (True, y is None), grad_x)
-    if y is not None and grad_y is not None and grad_y.numel():
+    if y is not None and grad_y is not None:
         _one_side(grad, y, x, p, saved, (False, True), grad_y)

@@ -5,7 +5,9 @@ import triton.language as tl
 
 from ._gat_nodes import (
     Attention,
+    Scorers,
     drop,
+    fill_scores,
     leak,
     load_targets,
     normalise,
@@ -58,9 +60,10 @@ def attend(
     h: Data,
     adj: Data,
     out: Data,
-    matrix: Matrix,
     attention: Attention,
+    scorers: Scorers,
     bias: Wide,
+    matrix: Matrix,
     counts: Indices,
     capacity: Size,
     channels: Width,
@@ -74,6 +77,12 @@ def attend(
     graph, row, inside, node, parts, part, head, channel = _begin(first, attention, channels, ROWS, BLOCK)
     if all_listed(counts, capacity, node, inside):
         return
+    if present(scorers.att_src):
+        # In a small launch each program writes its graph's scores, which costs less than one more launch.
+        for start in range(0, attention.sources, ROWS):
+            scored, exists = span(graph * attention.sources + start, (graph + 1) * attention.sources, ROWS)
+            fill_scores(h, attention, scorers, head, scored, exists, exists, channels, BLOCK)
+        tl.debug_barrier()
     job, place = (adj, matrix, graph, row, inside), tl.arange(0, STEP)
     apart = place * attention.heads.to(tl.int32)
     item = node * attention.heads + head
@@ -109,8 +118,8 @@ def differentiate_targets(
     adj: Data,
     grad: Data,
     shares: Scratch,
-    matrix: Matrix,
     attention: Attention,
+    matrix: Matrix,
     counts: Indices,
     capacity: Size,
     channels: Width,
@@ -160,8 +169,8 @@ def differentiate_sources(
     grad: Data,
     messages: Data,
     shares: Scratch,
-    matrix: Matrix,
     attention: Attention,
+    matrix: Matrix,
     counts: Indices,
     capacity: Size,
     channels: Width,

@@ -28,6 +28,12 @@ class Attention(NamedTuple):
     boost: Real  # of the edges that stay
 
 
+class Scorers(NamedTuple):
+    att_src: Wide
+    att_dst: Wide
+    target_scores: Wide
+
+
 @triton.jit
 def target_arrays(attention: Attention) -> tl.tuple:
     scores = attention.softmax + attention.graphs * attention.sources * attention.heads
@@ -106,28 +112,23 @@ def drop(
     return values
 
 
-@Launcher
-def score_nodes(
-    first: Size,
+@triton.jit
+def fill_scores(
     h: Data,
     attention: Attention,
-    att_src: Wide,
-    att_dst: Wide,
-    target_scores: Wide,
-    channels: Width,
-    ROWS: tl.constexpr,
+    scorers: Scorers,
+    head: tl.tensor,
+    node: tl.tensor,
+    is_source: tl.tensor,
+    is_target: tl.tensor,
+    channels: Size,
     BLOCK: tl.constexpr,
-    WARPS: tl.constexpr,
 ) -> None:
-    """Targets differ from sources in number only when they have neither `att_dst` nor a mask."""
-    head = program(first) % attention.heads
-    node, is_source = span(
-        program(first) // attention.heads * ROWS, attention.graphs * attention.sources, ROWS
-    )
-    is_target = node < attention.graphs * attention.targets
+    """Targets differ from sources only when they have neither `att_dst` nor a mask."""
+    att_src, att_dst, target_scores = scorers
     real = is_real(attention.mask, node, is_source | is_target)
     item = node * attention.heads + head
-    source = tl.zeros((ROWS,), att_src.dtype.element_ty)
+    source = tl.zeros(node.shape, att_src.dtype.element_ty)
     target = tl.load(target_scores + item, real & is_target & present(target_scores), other=0.0)
     for start in range(0, channels, BLOCK):
         channel, inside = span(start, channels, BLOCK)
@@ -138,6 +139,27 @@ def score_nodes(
             target += tl.sum(features * tl.load(att_dst + place, inside, other=0.0)[None, :], 1)
     tl.store(attention.softmax + item, source, is_source)
     tl.store(target_arrays(attention)[0] + item, target, is_target)
+
+
+@Launcher
+def score_nodes(
+    first: Size,
+    h: Data,
+    attention: Attention,
+    scorers: Scorers,
+    channels: Width,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    WARPS: tl.constexpr,
+) -> None:
+    node = program(first) // attention.heads * ROWS + tl.arange(0, ROWS)
+    is_source, is_target = (
+        node < attention.graphs * attention.sources,
+        node < attention.graphs * attention.targets,
+    )
+    fill_scores(
+        h, attention, scorers, program(first) % attention.heads, node, is_source, is_target, channels, BLOCK
+    )
 
 
 @Launcher
@@ -153,6 +175,7 @@ def finish_gradients(
     att_src: Wide,
     att_dst: Wide,
     groups: Size,
+    head_parts: Size,
     channels: Width,
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -160,13 +183,12 @@ def finish_gradients(
 ) -> None:
     """Adds the scores' part to the gradient of h, and sums the parameters' gradients to [groups,3,H,C]."""
     blocks = tl.cdiv(channels, BLOCK)
-    parts = attention.heads * blocks
-    group, head = program(first) // parts, program(first) % parts // blocks
+    group, head = program(first) // blocks // attention.heads, program(first) // blocks % attention.heads
     channel, channel_inside = span(program(first) % blocks * BLOCK, channels, BLOCK)
     place = head * channels + channel
     source_vector = tl.load(att_src + place, channel_inside, other=0.0)[None, :]
     target_vector = tl.load(att_dst + place, channel_inside & present(att_dst), other=0.0)[None, :]
-    _, target_shares, source_shares = share_arrays(attention, shares, parts)
+    _, target_shares, source_shares = share_arrays(attention, shares, attention.heads * head_parts)
     sources, targets = attention.graphs * attention.sources, attention.graphs * attention.targets
     nothing = tl.zeros((ROWS, BLOCK), source_vector.dtype)
     grad_src, grad_dst, grad_bias = nothing, nothing, nothing
@@ -178,8 +200,8 @@ def finish_gradients(
         total = load_rows(messages, item, real & is_source, channel, channels)
         grad_bias += widen(load_rows(grad, item, real & (node < targets), channel, channels))
         as_source, as_target = tl.zeros((ROWS, 1), nothing.dtype), tl.zeros((ROWS, 1), nothing.dtype)
-        for block in range(blocks):
-            share, sends = (item * blocks + block)[:, None], (real & is_source)[:, None]
+        for part in range(head_parts):
+            share, sends = (item * head_parts + part)[:, None], (real & is_source)[:, None]
             as_source += tl.load(source_shares + share, sends, other=0.0)
             as_target += tl.load(target_shares + share, sends & present(att_dst), other=0.0)
         grad_src += as_source * features

@@ -1,11 +1,26 @@
 """GCN's products with an adjacency matrix."""
 
+import triton
 import triton.language as tl
 
 from ._gcn_nodes import Nodes, degree_gradient, finish, node_scale
 from ._launch import Data, Indices, Launcher, Option, Scratch, Size, Wide, Width, program
 from ._matrix import Matrix, all_listed, is_loop, load_entries, load_weights, sides
 from ._tiles import is_real, load_rows, present, product, span, store_rows
+
+SMALL_GRAPH = tl.constexpr(128)
+
+
+@triton.jit
+def _fill_degrees(adj: Data, matrix: Matrix, nodes: Nodes, graph: tl.tensor) -> None:
+    """Each program of a small graph writes the same numbers, which costs less than one more launch."""
+    size, place = matrix.targets, tl.arange(0, SMALL_GRAPH)[None, :]
+    for start in range(0, size, 32):
+        row, inside = span(start, size, 32)
+        degree = tl.sum(load_weights(adj, matrix, graph, row[:, None], 0, place, False), 1)
+        node = graph * size + row
+        tl.store(nodes.degree + node, tl.where(is_real(nodes.mask, node, inside), degree, 0.0), inside)
+    tl.debug_barrier()
 
 
 @Launcher
@@ -21,6 +36,7 @@ def propagate(
     capacity: Size,
     channels: Width,
     activation: Option,
+    fills_degrees: Option,
     BY_SOURCE: tl.constexpr,
     TERMS: tl.constexpr,
     ROWS: tl.constexpr,
@@ -36,6 +52,8 @@ def propagate(
     node = graph * rows + row
     if all_listed(counts, capacity, node, inside):
         return
+    if not BY_SOURCE and fills_degrees != 0:
+        _fill_degrees(adj, matrix, nodes, graph)
     channel = tile % across * BLOCK + tl.arange(0, BLOCK)
     total = tl.zeros((ROWS, BLOCK), bias.dtype.element_ty)
     place, valid_row = tl.arange(0, STEP), tl.where(inside, row, 0)
@@ -96,7 +114,7 @@ def differentiate_weights(
     )
     place = tl.arange(0, TILE)[None, :]
     if present(through_edges):
-        weights = load_weights(adj, matrix, graph, row[:, None], j * TILE, place, real, False)
+        weights = load_weights(adj, matrix, graph, row[:, None], j * TILE, place, False)
         terms = tl.where(real, weights * slope, 0.0)
         sums = through_edges + graph * 2 * down * matrix.targets
         tl.store(sums + j * matrix.targets + row, tl.sum(terms, 1), row_inside)

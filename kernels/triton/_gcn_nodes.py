@@ -20,7 +20,7 @@ from ._launch import (
     program,
     scratch,
 )
-from ._tiles import is_real, load_rows, present, row_groups, span, store_rows, sum_rows, widen
+from ._tiles import is_real, load_rows, present, span, store_rows, sum_over_rows, widen
 
 RELU = tl.constexpr(1)
 TANH = tl.constexpr(2)
@@ -107,21 +107,18 @@ def _through_activation(
 
 
 def inner_gradient(
-    grad: Tensor, out: Tensor | None, mask: Tensor | None, activation: int, grad_bias: Tensor
+    grad: Tensor, out: Tensor | None, mask: Tensor | None, activation: int, grad_bias: Tensor | None
 ) -> Tensor:
     """The gradient before the activation, which is only right for real nodes. Also fills any `grad_bias`."""
-    for_bias = grad_bias is not None and grad_bias.numel() > 0
-    if out is None and not for_bias:
+    if out is None and grad_bias is None:
         return grad
     batch, nodes, channels = grad.shape
-    blocks = ceil_div(channels, 64)
-    groups = row_groups(batch * nodes, blocks, 64)
     inner = None if out is None else scratch(grad, batch, nodes, channels)
-    sums = scratch(grad, groups, channels) if for_bias else None
-    sizes = batch * nodes, groups, channels
-    _through_activation(
-        groups * blocks, grad, grad if out is None else out, inner, sums, mask, *sizes, activation, 64, 64, 8
-    )
-    if sums is not None:
-        sum_rows(sums, grad_bias)
+
+    def launch(sums: Tensor | None, groups: int, rows: int, block: int) -> None:
+        arguments = grad, grad if out is None else out, inner, sums, mask, batch * nodes, groups, channels
+        programs = groups * ceil_div(channels, block)
+        _through_activation(programs, *arguments, activation, rows, block, 8, extent=grad.numel())
+
+    sum_over_rows(launch, batch * nodes, channels, 1, grad_bias)
     return grad if inner is None else inner

@@ -4,25 +4,35 @@ Rows are centred on the graph's first, scaled by a power of two and split into t
 subtraction cancels more than three bits, the estimate is -1 and the differences themselves are summed later.
 """
 
+import math
+
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ._launch import Data, Flags, Launcher, Option, Size, Wide, Width, ceil_div, program, scratch
-from ._tiles import INFINITY, is_real, load_rows, span, store_rows, widen
+from ._launch import Data, Flags, Launcher, Option, Scratch, Size, Width, ceil_div, program, scratch
+from ._tiles import INFINITY, is_real, load_rows, span, widen
 
 # Below this many multiply-adds, two more launches cost more than tensor cores save.
 PRODUCTS_FROM = 1 << 28
 MAX_CANCELLATION = tl.constexpr(8.0)
 PADDING = tl.constexpr(64)
-TILE = 128, 32, 3, 8  # TILE, STEP, STAGES and WARPS
+NORM_ROOM = tl.constexpr(8)
+# In place of a norm: no pair with this point needs a better estimate.
+MASKED = tl.constexpr(-math.inf)
 
 
 def worth_products(x: Tensor, columns: int) -> bool:
     batch, rows, width = x.shape
-    large = batch * rows * columns * width >= PRODUCTS_FROM and min(rows, columns) > 64 and width >= 32
+    large = batch * rows * columns * width >= PRODUCTS_FROM and min(rows, columns) > 32 and width >= 32
     return large and x.dtype is not torch.float64
+
+
+def pair_extent(batch: int, rows: int, columns: int, width: int) -> int:
+    """Covers the padded matrices of pairs, the points and their split terms."""
+    padding = 2 * PADDING.value
+    return batch * ((rows + padding) * (columns + padding) + 2 * (rows + columns) * (width + padding))
 
 
 @triton.jit
@@ -48,14 +58,22 @@ def _centred(job: tl.tuple, channel: tl.tensor) -> tl.tensor:
     return widen(load_rows(points, row, inside, channel, width)) - origin
 
 
+@triton.jit
+def _layout(split: Scratch, width: Size) -> tl.tuple:
+    """A point's record has its padded high terms, its low terms and its squared norm."""
+    padded = tl.cdiv(width, PADDING) * PADDING
+    return split.to(tl.pointer_type(tl.float16)), padded, padded + NORM_ROOM
+
+
 @Launcher
-def _split_rows(
+def _split_points(
     first: Size,
     points: Data,
     x: Data,
-    terms: Data,
-    norms: Wide,
+    split: Scratch,
     mask: Flags,
+    x_mask: Flags,
+    first_record: Size,
     all_rows: Size,
     rows: Size,
     x_rows: Size,
@@ -67,50 +85,59 @@ def _split_rows(
 ) -> None:
     row, inside = span(program(first) * ROWS, all_rows, ROWS)
     centre = row // rows * x_rows
-    job = points, row, inside, x, centre, is_real(mask, centre, inside & (centres != 0)), width
+    job = points, row, inside, x, centre, is_real(x_mask, centre, inside & (centres != 0)), width
     squares = tl.zeros((ROWS, STEP), tl.float32)
     for start in range(0, width, STEP):
         values = _centred(job, start + tl.arange(0, STEP))
         squares += values * values
     norm = tl.sum(squares, 1)
-    tl.store(norms + row, norm, inside)
-    padded = tl.cdiv(width, PADDING) * PADDING
+    terms, padded, stride = _layout(split, width)
+    record = (first_record + row) * stride
+    tl.store(split + record + padded, tl.where(is_real(mask, row, inside), norm, MASKED), inside)
     for start in range(0, padded, STEP):
         channel = start + tl.arange(0, STEP)
         values = _centred(job, channel) * _power_of_two(_scale_exponent(norm))[:, None]
-        high = values.to(tl.float16)
-        store_rows(terms, row * 2, inside, channel, padded, high)
-        store_rows(terms, row * 2 + 1, inside, channel, padded, values - high.to(tl.float32))
+        high, stored = values.to(tl.float16), inside[:, None] & (channel < padded)[None, :]
+        tl.store(terms + 2 * record[:, None] + channel[None, :], high, stored)
+        tl.store(
+            terms + 2 * record[:, None] + padded + channel[None, :], values - high.to(tl.float32), stored
+        )
 
 
-@Launcher
-def _estimate(
-    first: Size,
-    x_terms: Data,
-    y_terms: Data,
-    x_norms: Wide,
-    y_norms: Wide,
-    squares: Wide,
-    rows: Size,
-    columns: Size,
-    padded: Width,
-    symmetric: Option,
+def split_points(
+    x: Tensor, y: Tensor | None, mask: Tensor | None, y_mask: Tensor | None, centres: bool
+) -> Tensor:
+    """The records of x and then those of any y. An edge mask may hide any point, so it leaves no centre."""
+    batch, rows, width = x.shape
+    columns = 0 if y is None else y.shape[1]
+    split = scratch(
+        x, batch * (rows + columns), ceil_div(width, PADDING.value) * PADDING.value + NORM_ROOM.value
+    )
+    for points, real, count, first in ((x, mask, rows, 0), (y, y_mask, columns, batch * rows)):
+        if count:
+            arguments = points, x, split, real, mask, first, batch * count, count, rows, width, centres
+            _split_points(ceil_div(batch * count, 4), *arguments, 4, 256, 4, extent=2 * split.numel())
+    return split
+
+
+@triton.jit
+def estimate_squares(
+    split: Scratch,
+    x_top: tl.tensor,
+    height: tl.tensor,
+    y_top: tl.tensor,
+    breadth: tl.tensor,
+    width: Size,
     TILE: tl.constexpr,
     STEP: tl.constexpr,
-    STAGES: tl.constexpr,
-    WARPS: tl.constexpr,
-) -> None:
-    tile = program(first)
-    down, across = tl.cdiv(rows, TILE), tl.cdiv(columns, TILE)
-    graph, i, j = tile // (down * across), tile // across % down, tile % across
-    if (symmetric != 0) & (j < i):
-        return
-    row, row_inside = span(i * TILE, rows, TILE)
-    column = j * TILE + tl.arange(0, TILE)
-    x_row = graph * rows + tl.minimum(row, rows - 1)
-    y_row = graph * columns + tl.minimum(column, columns - 1)
-    left = x_terms + x_row[:, None] * (2 * padded) + tl.arange(0, STEP)[None, :]
-    right = y_terms + y_row[None, :] * (2 * padded) + tl.arange(0, STEP)[:, None]
+) -> tl.tensor:
+    """For the tile of pairs whose records start at `x_top` and `y_top`."""
+    terms, padded, stride = _layout(split, width)
+    place = tl.arange(0, TILE)
+    x_record = (x_top + tl.minimum(place, height - 1))[:, None] * stride
+    y_record = (y_top + tl.minimum(place, breadth - 1))[None, :] * stride
+    left = terms + (2 * x_record + tl.arange(0, STEP)[None, :])
+    right = terms + (2 * y_record + tl.arange(0, STEP)[:, None])
     negated = tl.zeros((TILE, TILE), tl.float32)
     for start in range(0, padded, STEP):
         x_high, x_low = tl.load(left + start), tl.load(left + padded + start)
@@ -119,32 +146,11 @@ def _estimate(
         # Subtracting keeps Triton from folding these sums into the tensor cores' truncating ones.
         negated -= tl.dot(x_high, y_high, tl.fma(tl.dot(x_high, y_low), 1.0, tl.dot(x_low, y_high)))
 
-    x_norm, y_norm = tl.load(x_norms + x_row)[:, None], tl.load(y_norms + y_row)[None, :]
-    negated = negated * _power_of_two(1 - _scale_exponent(x_norm)) * _power_of_two(-_scale_exponent(y_norm))
+    x_norm, y_norm = tl.load(split + x_record + padded), tl.load(split + y_record + padded)
     norms = x_norm + y_norm
-    estimate = norms + negated
-    estimate = tl.where(estimate * MAX_CANCELLATION >= norms, estimate, -1.0)
-    place = tl.arange(0, TILE)
-    is_self = tl.where((symmetric != 0) & (i == j), place, -1)[:, None] == place[None, :]
-    estimate = tl.where(norms < INFINITY, tl.where(is_self, 0.0, estimate), -1.0)
-    store_rows(squares, graph * rows + row, row_inside, column, columns, estimate)
-
-
-def estimate_squares(
-    x: Tensor, y: Tensor | None, mask: Tensor | None, centres: bool, squares: Tensor
-) -> None:
-    """Without `y`, only the tiles on and above the diagonal. An edge mask leaves no row to centre on."""
-    batch, rows, columns = squares.shape
-    width = x.shape[2]
-    padded = ceil_div(width, PADDING.value) * PADDING.value
-
-    def split(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        terms, norms = x.new_empty(batch * count, 2, padded, dtype=torch.float16), scratch(x, batch * count)
-        sizes = batch * count, count, rows, width
-        _split_rows(ceil_div(batch * count, 4), points, x, terms, norms, mask, *sizes, centres, 4, 256, 4)
-        return terms, norms
-
-    x_terms, x_norms = split(x, rows)
-    y_terms, y_norms = (x_terms, x_norms) if y is None else split(y, columns)
-    programs = batch * ceil_div(rows, TILE[0]) * ceil_div(columns, TILE[0])
-    _estimate(programs, x_terms, y_terms, x_norms, y_norms, squares, rows, columns, padded, y is None, *TILE)
+    estimate = norms + negated * _power_of_two(1 - _scale_exponent(x_norm)) * _power_of_two(
+        -_scale_exponent(y_norm)
+    )
+    is_self = x_record == y_record
+    estimate = tl.where(is_self, 0.0, tl.where(estimate * MAX_CANCELLATION >= norms, estimate, -1.0))
+    return tl.where(norms < INFINITY, tl.where(norms < 0, 0.0, estimate), -1.0)

@@ -36,6 +36,13 @@ def _dot(a: TensorHandle, b: TensorHandle, total: TensorHandle, *options: Any) -
     return TensorHandle((_as_float64(a) @ _as_float64(b) + total.data).astype(np.float32), tl.float32)
 
 
+def _xor_reduce(reduction: Any, inputs: tuple[Any, ...]) -> Any:
+    """A sort is made of these, which the interpreter would do one element at a time."""
+    assert reduction.combine_fn is tl.standard._xor_combine
+    data = np.bitwise_xor.reduce(inputs[0].handle.data, reduction.axis, keepdims=reduction.keep_dims)
+    return reduction.to_tensor(data, inputs[0].dtype)
+
+
 def _patch_language_once() -> Any:
     """Patching again for each call of a helper would take most of the time."""
     scopes = {}
@@ -68,6 +75,7 @@ def interpret(function: Any, programs: int, arguments: tuple[Any, ...], signatur
     with (
         mock.patch.multiple(builder, create_splat=_splat_keeping_booleans, create_dot=_dot, options=options),
         mock.patch.object(interpreter, "_patch_lang", _patch_language_once()),
+        mock.patch.object(interpreter.ReduceOps, "generic_reduce", _xor_reduce),
         np.errstate(all="ignore"),  # like a GPU, it works on lanes whose results are then discarded
     ):
         function[(programs,)](*map(_typed, arguments, signature.values()))

@@ -5,6 +5,7 @@ and compiles again whenever an integer becomes 1 or a multiple of 16. Here a ker
 signature, so only dtypes, constants and the alignment of feature rows choose a compilation.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,10 @@ from torch import Tensor
 from triton.compiler import ASTSource
 
 MAX_PROGRAMS = 2**31 - 1
+# A launch this small takes the host longer than the GPU, so repeating work in each program to save one pays.
+FEW_PROGRAMS = 512
+# Leaves room in an int32 for sums of two offsets, and for the lanes of a tile that overhang an array.
+NARROW_BELOW = 2**30
 
 
 def _annotation(name: str) -> Any:
@@ -30,12 +35,12 @@ Scratch: Any = _annotation("Scratch")  # the same to a whole allocation, which i
 Flags: Any = _annotation("Flags")  # a pointer to booleans
 Bytes: Any = _annotation("Bytes")  # a pointer to uint8
 Indices: Any = _annotation("Indices")  # a pointer to int64
-Size: Any = _annotation("Size")  # an int64
+Size: Any = _annotation("Size")  # an int64, or an int32 in a launch of small extent
 Width: Any = _annotation("Width")  # the Size of a feature row; whole 16-byte words are read by the word
 Option: Any = _annotation("Option")  # an int32
 Real: Any = _annotation("Real")  # a scalar of the wide dtype
 
-_FIXED_TYPES = {Flags: "*u1", Bytes: "*u8", Indices: "*i64", Size: "i64", Width: "i64", Option: "i32"}
+_FIXED_TYPES = {Flags: "*u1", Bytes: "*u8", Indices: "*i64", Option: "i32", tl.constexpr: "constexpr"}
 _POINTERS = {
     torch.float64: "*fp64",
     torch.float32: "*fp32",
@@ -60,17 +65,19 @@ def scratch(like: Tensor, *shape: int) -> Tensor:
     return like.new_empty(shape, dtype=wide_dtype(like))
 
 
-def _type_of(annotation: Any, wide: str) -> Any:
+def _type_of(annotation: Any, types: dict[Any, str]) -> Any:
     if issubclass(annotation, tuple):
-        return annotation(*[_type_of(field, wide) for field in annotation.__annotations__.values()])
-    return {**_FIXED_TYPES, Wide: wide, Scratch: wide, Real: wide[1:]}[annotation]
+        return annotation(*[types[field] for field in annotation.__annotations__.values()])
+    return types[annotation]
 
 
 class Launcher:
     """Decorates a kernel, which is then called with a number of programs and its arguments after the first.
 
-    That first one is the number of the launch's first program: see `program`. Constants come last; `WARPS`
-    and `STAGES` among them also set Triton's options. Named tuples may group arguments other than `Data`.
+    That first one is the number of the launch's first program: see `program`. Constants come last; `WARPS`,
+    `STAGES` and `REGISTERS` among them set Triton's options. Named tuples may group arguments but `Data`.
+
+    A call's `extent` bounds its sizes and offsets. A small one gets 32-bit arithmetic, in half the registers.
     """
 
     def __init__(self, function: Callable[..., None]) -> None:
@@ -85,30 +92,28 @@ class Launcher:
         self._constants = slice(kinds.index(tl.constexpr), None)
         self._compiled: dict[tuple[Any, ...], Any] = {}
 
-    def variant(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        """All that a compilation depends on: the dtypes, whether rows are aligned, and the constants."""
-        first = args[self._data[0]]
-        addresses = 0 if self._width is None else args[self._width] * first.itemsize
+    def variant(self, args: tuple[Any, ...], extent: float) -> tuple[Any, ...]:
+        """All that a compilation depends on: dtypes, 32-bit sizes, aligned rows, and the constants."""
+        addresses = 1 if self._width is None else args[self._width] * args[self._data[0]].itemsize
         dtypes = []
         for position in self._data:
             addresses |= args[position].data_ptr()
             dtypes.append(args[position].dtype)
-        aligned = self._width is not None and not addresses & 15 and dtypes[0] is not torch.float64
-        return tuple(dtypes), aligned, args[self._constants]
+        aligned = not addresses & 15 and dtypes[0] is not torch.float64
+        return tuple(dtypes), extent < NARROW_BELOW, aligned, args[self._constants]
 
-    def _signature(self, dtypes: tuple[torch.dtype, ...]) -> dict[str, Any]:
-        wide, data = "*fp64" if dtypes[0] is torch.float64 else "*fp32", iter(dtypes)
+    def _signature(self, variant: tuple[Any, ...]) -> dict[str, Any]:
+        dtypes, narrow, _, _ = variant
+        real, size = "fp64" if dtypes[0] is torch.float64 else "fp32", "i32" if narrow else "i64"
+        types = _FIXED_TYPES | {Real: real, Wide: f"*{real}", Scratch: f"*{real}", Size: size, Width: size}
+        data = iter(dtypes)
         return {
-            name: "constexpr"
-            if kind is tl.constexpr
-            else _POINTERS[next(data)]
-            if kind is Data
-            else _type_of(kind, wide)
+            name: _POINTERS[next(data)] if kind is Data else _type_of(kind, types)
             for name, kind in self._annotations.items()
         }
 
     def compile(self, variant: tuple[Any, ...], target: Any = None) -> Any:
-        dtypes, aligned, values = variant
+        dtypes, _, aligned, values = variant
         constants = dict(zip(list(self._annotations)[-len(values) :], values, strict=True))
         divisors = {Scratch: 16} | ({Data: 16, Width: 16 // dtypes[0].itemsize} if aligned else {})
         attributes = {
@@ -119,39 +124,41 @@ class Launcher:
         options = {
             "num_warps": constants["WARPS"],
             "num_stages": constants.get("STAGES", 1),
+            "maxnreg": constants.get("REGISTERS"),
             "debug": True,  # keeps device asserts
             "sanitize_overflow": False,
             "enable_fp_fusion": True,
         }
-        source = ASTSource(self.function, self._signature(dtypes), constants, attributes)
+        source = ASTSource(self.function, self._signature(variant), constants, attributes)
         return triton.compile(source, target, options)
 
-    def __call__(self, programs: int, *args: Any) -> None:
-        first = 0
+    def __call__(self, programs: int, *args: Any, extent: float = math.inf) -> None:
+        first, variant = 0, self.variant(args, extent)
         while first < programs:
-            self.launch(min(programs - first, MAX_PROGRAMS), first, args)
+            self.launch(variant, min(programs - first, MAX_PROGRAMS), first, args)
             first += MAX_PROGRAMS
 
-    def _launch_compiled(self, programs: int, first: int, args: tuple[Any, ...]) -> None:
+    def _launch_compiled(
+        self, variant: tuple[Any, ...], programs: int, first: int, args: tuple[Any, ...]
+    ) -> None:
         device = torch._C._cuda_getDevice()
-        key = device, self.variant(args)
-        kernel = self._compiled.get(key)
+        kernel = self._compiled.get((device, variant))
         if kernel is None:
-            kernel = self._compiled[key] = self.compile(key[1])
+            kernel = self._compiled[device, variant] = self.compile(variant)
         stream = torch._C._cuda_getCurrentRawStream(device)
         kernel.run(
             programs, 1, 1, stream, kernel.function, kernel.packed_metadata, None, None, None, first, *args
         )
 
-    def _interpret(self, programs: int, first: int, args: tuple[Any, ...]) -> None:
+    def _interpret(self, variant: tuple[Any, ...], programs: int, first: int, args: tuple[Any, ...]) -> None:
         from ._interpreter import interpret
 
-        interpret(self.function, programs, (first, *args), self._signature(self.variant(args)[0]))
+        interpret(self.function, programs, (first, *args), self._signature(variant))
 
     launch = _interpret if triton.knobs.runtime.interpret else _launch_compiled
 
 
 @triton.jit
 def program(first: Size) -> tl.tensor:
-    """This program's number, as an int64 so that every offset made from it is one."""
-    return first + tl.program_id(0).to(tl.int64)
+    """This program's number, as a Size, so that every offset made from it is one."""
+    return first + tl.program_id(0)

@@ -4,6 +4,7 @@ No host code may look at how sparse a matrix is. So both kinds of kernel are lau
 whose lists fit, and then products for each tile of nodes that has one whose list does not.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -12,12 +13,12 @@ import triton.language as tl
 from torch import Tensor
 
 from ._launch import Data, Flags, Indices, Launcher, Option, Real, Size, Wide, ceil_div, program, scratch
-from ._tiles import is_real, present, span, widen
+from ._tiles import as_bits, is_real, present, span, widen
 from ._walk import Lists
 
 # Lists pay for their launches from this many nodes and multiply-adds, and up to one neighbour in SPARSITY.
 LISTS_FROM_NODES = 256
-LISTS_FROM_WORK = 1 << 28
+LISTS_FROM_WORK = 1 << 30
 SPARSITY = 32
 MIN_CAPACITY = 32
 
@@ -42,6 +43,12 @@ def describe(adj: Tensor, mask: Tensor | None, loop_weight: float | None) -> Mat
     return Matrix(mask, stride, targets, sources, loop_weight is not None, loop_weight or 0.0)
 
 
+def extent_of(h: Tensor, matrix: Matrix) -> int:
+    """Covers the matrices, their lists, the features and four numbers for each head of each node."""
+    nodes = max(matrix.targets, matrix.sources)
+    return h.shape[0] * nodes * (nodes + 2 * MIN_CAPACITY + 4 * math.prod(h.shape[2:]))
+
+
 @triton.jit
 def sides(matrix: Matrix, BY_SOURCE: tl.constexpr) -> tl.tuple:
     """How many nodes own a sum, and how many they sum over."""
@@ -60,11 +67,11 @@ def load_entries(
     BY_SOURCE: tl.constexpr,
 ) -> tl.tensor:
     """Between the nodes `own` and `start + place`, which broadcast together. Loops are left to the caller."""
+    corner = adj + graph * matrix.stride
     if BY_SOURCE:
-        corner, offset = start * matrix.sources, place * matrix.sources + own
+        pointers = corner + start * matrix.sources + (place * matrix.sources + own)
     else:
-        corner, offset = start, own * matrix.sources + place
-    pointers = adj + (graph * matrix.stride + corner) + offset
+        pointers = corner + start + own * matrix.sources + place
     if len(pointers.shape) == 3:  # as `rows_next` does
         pointers = tl.max_contiguous(pointers, (1, own.shape[1], 2) if BY_SOURCE else (1, 2, place.shape[2]))
     return tl.load(pointers, wanted, other=0)
@@ -84,11 +91,20 @@ def load_weights(
     own: tl.tensor,
     start: tl.tensor,
     place: tl.tensor,
-    wanted: tl.tensor,
     BY_SOURCE: tl.constexpr,
 ) -> tl.tensor:
-    entries = widen(load_entries(adj, matrix, graph, own, start, place, wanted, BY_SOURCE))
-    return tl.where(is_loop(matrix, own, start, place), matrix.loop_weight, entries)
+    """With loops, and 0 for other nodes that are not real. Own nodes that are not get junk."""
+    nodes, others = sides(matrix, BY_SOURCE)
+    exists = place < others - start
+    weights = widen(
+        load_entries(adj, matrix, graph, tl.where(own < nodes, own, 0), start, place, exists, BY_SOURCE)
+    )
+    # The branch also keeps the assembler from waiting for one load before it issues the next.
+    if present(matrix.mask):
+        weights = tl.where(
+            tl.load(matrix.mask + (graph * others + start) + place, exists, other=0), weights, 0.0
+        )
+    return tl.where(is_loop(matrix, own, start, place), matrix.loop_weight, weights)
 
 
 @triton.jit
@@ -126,38 +142,43 @@ def _scan(
     place = chunk * LANES + lane[None, :, :]
     sums, count = tl.zeros((NODES, LANES), wide), tl.zeros((NODES,), tl.int32)
     for start in range(0, others, CHUNKS * LANES):
-        within = place < tl.minimum(others - start, CHUNKS * LANES).to(tl.int32)
-        counts = real[None, :, None] & within
-        weights = load_weights(adj, matrix, graph, row[None, :, None], start, place, counts, BY_SOURCE)
-        if present(matrix.mask):
-            counts &= tl.load(matrix.mask + (graph * others + start) + place, within, other=0) != 0
-        weights = tl.where(counts, weights, 0.0)
-        sums += tl.sum(weights, 0).to(wide)
+        weights = load_weights(adj, matrix, graph, row[None, :, None], start, place, BY_SOURCE)
+        if not BY_SOURCE:
+            sums += tl.sum(weights, 0).to(wide)
         if present(index):
-            bits = tl.sum(tl.where(weights != 0, 1 << chunk, 0), 0)
-            found = tl.sum((weights != 0).to(tl.int32), 0)
+            # The upper bits count the lower ones.
+            bits = tl.where(
+                real[:, None], tl.sum(tl.where(weights != 0, (1 << chunk) + (1 << CHUNKS), 0), 0), 0
+            )
+            found = bits >> CHUNKS
             position = (node * capacity + count)[:, None] + (tl.cumsum(found, 1) - found)
             count += tl.sum(found, 1)
             found = tl.where((count <= capacity)[:, None], found, 0)
-            for turn in range(tl.max(found)):
+            for turn in range(tl.max(tl.max(found, 1))):
                 lowest = bits & -bits
                 bits -= lowest
-                bit = (lowest.to(tl.float32).to(tl.int32, bitcast=True) >> 23) - 127
-                other = bit * LANES + lane
-                tl.store(index + all_nodes + position + turn, start + other, turn < found)
+                bit = (as_bits(lowest.to(tl.float32)) >> 23) - 127
+                tl.store(index + (all_nodes + position + turn), start + bit * LANES + lane, turn < found)
                 if present(listed_weights):
-                    weight = load_weights(
-                        adj, matrix, graph, row[:, None], start, other, turn < found, BY_SOURCE
-                    )
-                    tl.store(listed_weights + position + turn, weight, turn < found)
-    tl.store(degree + node, tl.sum(sums, 1), inside & present(degree))
+                    weight = tl.sum(tl.where(chunk == bit[None, :, :], weights, 0.0), 0)
+                    tl.store(listed_weights + (position + turn), weight, turn < found)
+    tl.store(degree + node, tl.where(real, tl.sum(sums, 1), 0.0), inside & present(degree))
     tl.store(index + node, count, inside & present(index))
 
 
 def _launch_scan(h: Tensor, adj: Tensor, matrix: Matrix, by_source: bool, *outputs: object) -> None:
     nodes = matrix.sources if by_source else matrix.targets
     tile = COLUMN_TILE if by_source else ROW_TILE if matrix.sources > 128 else SHORT_ROW_TILE
-    _scan(h.shape[0] * ceil_div(nodes, tile[1]), h, adj, matrix, *outputs, by_source, *tile)
+    _scan(
+        h.shape[0] * ceil_div(nodes, tile[1]),
+        h,
+        adj,
+        matrix,
+        *outputs,
+        by_source,
+        *tile,
+        extent=extent_of(h, matrix),
+    )
 
 
 def sum_degrees(h: Tensor, adj: Tensor, matrix: Matrix, degree: Tensor) -> None:

@@ -48,9 +48,9 @@ def patch_grids(TILE: tl.constexpr, WARPS: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def in_patches(start: tl.tensor, offset: tl.tensor) -> tl.tensor:
-    """`start + offset`, for threads to access as they hold patches. See `rows_next`."""
+    """`start + offset`, with threads spread over a patch's place before the patch. See `rows_next`."""
     pointers = start + offset
-    return tl.max_contiguous(pointers, (1, 1, 2, pointers.shape[3]))
+    return tl.max_contiguous(pointers, (1, 1, max(offset.shape[2], 2), max(offset.shape[3], 2)))
 
 
 @triton.jit

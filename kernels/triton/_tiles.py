@@ -1,13 +1,17 @@
 """Arithmetic on tiles that the families share."""
 
+from collections.abc import Callable
+
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ._launch import Data, Flags, Launcher, Scratch, Size, ceil_div, program
+from ._launch import Data, Flags, Launcher, Scratch, Size, ceil_div, program, scratch
 
 INFINITY = tl.constexpr(float("inf"))
+ONE_GROUP_ROWS = 1 << 13
+ONE_GROUP_ELEMENTS = 1 << 21
 
 
 @triton.jit
@@ -35,13 +39,25 @@ def as_bits(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def divide(x: tl.tensor, y: tl.tensor) -> tl.tensor:
-    """Correctly rounded, which Triton's float32 `/` is not."""
-    return x / y if x.dtype == tl.float64 else tl.div_rn(x, y)
+    """By a scalar no smaller than x. A Newton step rounds it as IEEE would, which Triton's `/` does not."""
+    if x.dtype == tl.float64:
+        quotient = x / y
+    else:
+        unit = tl.where(y < 1e-30, 2.0**64, tl.where(y > 1e30, 2.0**-64, 1.0))  # keeps the inverse in range
+        x, y = x * unit, y * unit
+        quotient = x * (1 / y)
+        quotient = tl.fma(tl.fma(-quotient, y, x), 1 / y, quotient)
+    return quotient
 
 
 @triton.jit
 def root(x: tl.tensor) -> tl.tensor:
-    return tl.sqrt(x) if x.dtype == tl.float64 else tl.sqrt_rn(x)
+    """As `divide`, with none of the branches of Triton's exact root."""
+    estimate = tl.sqrt(x)
+    if x.dtype == tl.float32:
+        refined = tl.fma(tl.fma(-estimate, estimate, x), 0.5 * tl.rsqrt(x), estimate)
+        estimate = tl.where(tl.abs(refined) < INFINITY, refined, estimate)
+    return estimate
 
 
 @triton.jit
@@ -142,12 +158,23 @@ def _sum_rows(first: Size, out: Data, rows: Scratch, count: Size, width: Size, W
     tl.store(out + column, tl.sum(total, 0), column < width)
 
 
-def sum_rows(rows: Tensor, out: Tensor) -> None:
-    """Adds up programs' partial sums. It is quicker to launch than torch's sum."""
-    width = out.numel()
-    _sum_rows(ceil_div(width, 16), out, rows, rows.shape[0], width, 4)
+def sum_over_rows(
+    launch: Callable[[Tensor | None, int, int, int], None],
+    rows: int,
+    channels: int,
+    heads: int,
+    out: Tensor | None,
+) -> None:
+    """Runs `launch(sums, groups, ROWS, BLOCK)`, which sums groups of rows apart, and adds those into `out`.
 
-
-def row_groups(rows: int, columns: int, step: int) -> int:
-    """Into how many groups a sum over rows is cut to fill the GPU, when each has `columns` programs."""
-    return min(ceil_div(rows, step), ceil_div(1024, columns or 1))
+    A small input is one group, in narrow blocks of channels so that it still has some programs.
+    """
+    if rows <= ONE_GROUP_ROWS and rows * heads * channels <= ONE_GROUP_ELEMENTS:
+        launch(out, 1, 256, 16)
+        return
+    block = 16 if channels <= 16 else 64
+    groups = min(ceil_div(rows * block, 4096), ceil_div(1024, heads * ceil_div(channels, block) or 1))
+    sums = None if out is None else scratch(out, groups, out.numel())
+    launch(sums, groups, 4096 // block, block)
+    if out is not None:
+        _sum_rows(ceil_div(out.numel(), 16), out, sums, groups, out.numel(), 4)

@@ -22,8 +22,7 @@ UNCUT = 512
 SHORTEST_PIECE = 64
 
 # EDGES, ITEMS, BLOCK and WARPS, by BLOCK; and for sums of one number an edge.
-TILES = {16: (8, 16, 16, 1), 32: (8, 8, 32, 1), 64: (8, 4, 64, 1)}
-WIDEST = 64
+TILES = {16: (4, 8, 16, 1), 32: (4, 4, 32, 1), 64: (4, 2, 64, 1), 128: (4, 1, 128, 1), 256: (4, 1, 256, 1)}
 SCALAR_TILE = 4, 32, 1, 4
 
 
@@ -58,9 +57,9 @@ class Walk(NamedTuple):
     pieces: tl.tensor
 
 
-def channel_block(h: Tensor) -> int:
-    channels = h.shape[-1]
-    return 16 if channels <= 16 or h.dtype is torch.float64 else 32 if channels <= 32 else WIDEST
+def channel_block(h: Tensor, widest: int) -> int:
+    """float64 has one, to save compilations."""
+    return 16 if h.dtype is torch.float64 else min(widest, 1 << max(h.shape[-1] - 1, 15).bit_length())
 
 
 def edge_lists(
@@ -76,12 +75,25 @@ def walk_lists(
     kernel: Launcher, lists: Lists, parts: int, record: int, tile: tuple[int, ...], like: Tensor, *args: Any
 ) -> None:
     """Calls `kernel(partials, in_pieces, lists, *args, *tile)`. An item's sums are `record` numbers."""
+    _, _, graphs, nodes, others, entries, loops, piece, capacity = lists
+    slots = entries if capacity else graphs * (entries + loops)
+    extent = max(like.numel(), graphs * (nodes + others) * parts * (record + 2), slots * (parts + 1))
     partials = None
-    if lists.piece < lists.entries:
-        items = lists.graphs * ceil_div(lists.entries, lists.piece) * parts
-        partials = scratch(like, items * record)
-        kernel(ceil_div(items, tile[1]), partials, True, lists, *args, *tile)
-    kernel(ceil_div(lists.graphs * lists.nodes * parts, tile[1]), partials, False, lists, *args, *tile)
+    if piece < entries:
+        items = graphs * ceil_div(entries, piece) * parts
+        partials, extent = scratch(like, items * record), max(extent, items * record)
+        kernel(ceil_div(items, tile[1]), partials, True, lists, *args, *tile, extent=extent)
+    kernel(ceil_div(graphs * nodes * parts, tile[1]), partials, False, lists, *args, *tile, extent=extent)
+
+
+@triton.jit
+def _load_index(lists: Lists, pointer: tl.tensor, inside: tl.tensor) -> tl.tensor:
+    return tl.load(pointer, inside, other=0).to(lists.nodes.dtype)
+
+
+@triton.jit
+def _list_bounds(lists: Lists, row: tl.tensor, inside: tl.tensor) -> tl.tuple:
+    return _load_index(lists, lists.index + row, inside), _load_index(lists, lists.index + row + 1, inside)
 
 
 @triton.jit
@@ -93,29 +105,23 @@ def begin_walk(first: Size, lists: Lists, in_pieces: Option, parts: Size, ITEMS:
     graph, row = unit // units, unit % units
     finishes, record, pieces = inside & (in_pieces == 0), item, tl.zeros_like(item)
     if lists.capacity > 0:
-        begin, listed = unit * lists.capacity, tl.load(lists.index + unit, inside, other=0)
+        begin, listed = unit * lists.capacity, _load_index(lists, lists.index + unit, inside)
         finishes &= listed <= lists.capacity
         listed = tl.where(finishes, listed, 0)
     elif in_pieces != 0:
         begin = row * lists.piece
         row = count_below(lists.index + 1, lists.nodes, begin + 1)
-        start, end = (
-            tl.load(lists.index + row, inside, other=0),
-            tl.load(lists.index + row + 1, inside, other=0),
-        )
+        start, end = _list_bounds(lists, row, inside)
         listed = tl.where(end - start > lists.piece, tl.minimum(end - begin, lists.piece), 0)
     else:
-        begin, end = (
-            tl.load(lists.index + row, inside, other=0),
-            tl.load(lists.index + row + 1, inside, other=0),
-        )
+        begin, end = _list_bounds(lists, row, inside)
         listed = end - begin
         if tl.max(listed) > lists.piece:
             is_hub, first_piece = listed > lists.piece, tl.cdiv(begin, lists.piece)
             pieces = tl.where(is_hub, tl.cdiv(end, lists.piece) - first_piece, 0)
             record = (graph * all_pieces + first_piece) * parts + part
             listed = tl.where(is_hub, first_piece * lists.piece - begin, listed)
-    kept_loop = tl.load(lists.kept_loops + row, inside & present(lists.kept_loops), other=-1)
+    kept_loop = tl.load(lists.kept_loops + row, inside & present(lists.kept_loops), other=-1).to(row.dtype)
     listed = listed.to(tl.int32)
     length = listed + (finishes & (row < lists.loops) & (kept_loop < 0)).to(tl.int32)
     node = graph * lists.nodes + row
@@ -129,9 +135,9 @@ def follow(lists: Lists, walk: Walk, step: tl.tensor, EDGES: tl.constexpr) -> tl
     row, listed = walk.row[None, :], place < walk.listed[None, :]
     from_matrix = lists.capacity > 0
     position = walk.begin[None, :] + place
-    entry = lists.index + tl.where(from_matrix, lists.graphs * lists.nodes, lists.nodes + 1) + position
-    other = tl.where(listed, tl.load(entry, listed, other=0), row)
-    slot = tl.where(from_matrix, position, tl.load(entry + lists.entries, listed & ~from_matrix, other=0))
+    entry = lists.index + (tl.where(from_matrix, lists.graphs * lists.nodes, lists.nodes + 1) + position)
+    other = tl.where(listed, _load_index(lists, entry, listed), row)
+    slot = tl.where(from_matrix, position, _load_index(lists, entry + lists.entries, listed & ~from_matrix))
     slot = tl.where(listed, slot, lists.entries + row)
     exists = place < walk.length[None, :]
     replaced = listed & (other == row) & (lists.loops > 0) & (slot != walk.kept_loop[None, :])
@@ -144,7 +150,7 @@ def gather(
 ) -> tl.tensor:
     """[edges, items, block], from the rows that begin at `start` [edges, items]."""
     inside = counts[:, :, None] & (channel < channels)[None, :, :]
-    return tl.load(rows_next(x + start[:, :, None], channel[None, :, :]), inside, other=0.0)
+    return tl.load(rows_next(x, start[:, :, None] + channel[None, :, :]), inside, other=0.0)
 
 
 @triton.jit

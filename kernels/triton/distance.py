@@ -8,9 +8,23 @@ import triton.language as tl
 from torch import Tensor
 
 from ._distance_backward import Saved, point_gradients, sum_extreme_gradients
-from ._gram import estimate_squares, worth_products
-from ._launch import Bytes, Data, Flags, Launcher, Option, Real, Size, Wide, Width, ceil_div, program, scratch
-from ._outer import in_patches, patch_grids, patch_max, spread_columns, spread_rows, zeros
+from ._gram import estimate_squares, pair_extent, split_points, worth_products
+from ._launch import (
+    Bytes,
+    Data,
+    Flags,
+    Launcher,
+    Option,
+    Real,
+    Scratch,
+    Size,
+    Wide,
+    Width,
+    ceil_div,
+    program,
+    scratch,
+)
+from ._outer import as_patches, in_patches, patch_grids, patch_max, spread_columns, spread_rows, zeros
 from ._tiles import INFINITY, as_bits, divide, is_real, load_rows, present, root, rows_next, span, widen
 from .topk import keep_top, row_tile
 
@@ -21,10 +35,11 @@ DIAGONAL = tl.constexpr(-2.0)
 # A graph's tiles each report their extremes. Beyond this many, torch reduces them first.
 MAX_REPORTS = tl.constexpr(256)
 
-# TILE, STEP and WARPS. Small tiles spread a small problem over more of the GPU.
-SMALL_TILE = 32, 32, 4
-LARGE_TILE = 64, 8, 4
-LARGE_FROM_PAIRS = 1 << 21
+# TILE, STEP, PRODUCT_STEP (0 for no products), STAGES, REGISTERS and WARPS.
+SMALL_TILE = 32, 32, 0, 1, 168, 4
+LARGE_TILE = 64, 8, 0, 1, 168, 4
+PRODUCT_TILE = 64, 4, 32, 3, 168, 4
+LARGE_FROM_PAIRS = 1 << 20
 
 
 class Pairs(NamedTuple):
@@ -33,6 +48,7 @@ class Pairs(NamedTuple):
     mask: Flags
     y_mask: Flags
     edge_mask: Flags
+    graphs: Size
     rows: Size
     columns: Size
     symmetric: Option
@@ -60,18 +76,17 @@ def _sum_differences(
 @triton.jit
 def _record(pairs: Pairs, tile: tl.tensor, corner: tl.tensor, grids: tl.tuple, dist: tl.tensor) -> None:
     """Stores a tile's distances or marks, and reports its extremes."""
-    row, column, inside, real, on_diagonal = grids
-    row_start = corner + row * pairs.columns
-    if present(pairs.reports):
-        allowed = real & ~on_diagonal
-        if present(pairs.edge_mask):
-            allowed &= tl.load(in_patches(pairs.edge_mask + row_start, column), inside, other=0) != 0
-        dist = tl.where(allowed, dist, tl.where(real & on_diagonal, DIAGONAL, BARRED))
-        # As integers, NaN is above every distance and marks are below.
-        bits = as_bits(dist)
-        tl.store(pairs.reports + tile * 2, tl.maximum(patch_max(bits), 0).to(dist.dtype, bitcast=True))
-        tl.store(pairs.reports + tile * 2 + 1, patch_max(tl.where(dist >= 0, -dist, -INFINITY)))
+    row, height, column, breadth = grids
+    row_start, inside = corner + row * pairs.columns, (row < height) & (column < breadth)
+    if present(pairs.edge_mask):
+        allowed = tl.load(in_patches(pairs.edge_mask + row_start, column), inside, other=0)
+        dist = tl.where(allowed | (dist < 0), dist, BARRED)
     tl.store(in_patches(pairs.dist + row_start, column), dist, inside)
+    if present(pairs.reports):
+        # As integers, NaN is above every distance and marks are below.
+        high = tl.maximum(patch_max(as_bits(dist)), 0).to(dist.dtype, bitcast=True)
+        tl.store(pairs.reports + tile * 2, high)
+        tl.store(pairs.reports + tile * 2 + 1, patch_max(tl.where(dist >= 0, -dist, -INFINITY)))
 
 
 @Launcher
@@ -79,53 +94,49 @@ def _measure(
     first: Size,
     x: Data,
     y: Data,
+    split: Scratch,
     pairs: Pairs,
     width: Width,
-    estimated: Option,
     P: tl.constexpr,
     TILE: tl.constexpr,
     STEP: tl.constexpr,
+    PRODUCT_STEP: tl.constexpr,
+    STAGES: tl.constexpr,
+    REGISTERS: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
-    """If `estimated`, the matrix holds squares already, and only tiles with a negative one are measured."""
-    tile = program(first)
+    tile, symmetric = program(first), pairs.symmetric != 0
     down, across = tl.cdiv(pairs.rows, TILE), tl.cdiv(pairs.columns, TILE)
     graph, i, j = tile // (down * across), tile // across % down, tile % across
-    if (pairs.symmetric != 0) & (j < i):
+    if symmetric & (j < i):
         return
     top, left = graph * pairs.rows + i * TILE, graph * pairs.columns + j * TILE
     height = tl.minimum(pairs.rows - i * TILE, TILE).to(tl.int32)
     breadth = tl.minimum(pairs.columns - j * TILE, TILE).to(tl.int32)
     points = x + top * width, height, y + left * width, breadth, width
-    corner = top * pairs.columns + j * TILE
     row, column = patch_grids(TILE, WARPS)
-    inside = (row < height) & (column < breadth)
-    real = is_real(pairs.mask, top + row, row < height) & is_real(
-        pairs.y_mask, left + column, column < breadth
-    )
 
-    if P == 1:
-        dist = _sum_differences(points, P, TILE, STEP, WARPS)
-    else:
-        estimates = in_patches(pairs.dist + corner + row * pairs.columns, column)
-        squares = zeros(TILE, TILE, pairs.dist.dtype.element_ty, WARPS) - 1
-        if estimated != 0:
-            squares = tl.load(estimates, real, other=0.0)
-        if patch_max(-squares) > 0:
-            squares = _sum_differences(points, P, TILE, STEP, WARPS)
+    if PRODUCT_STEP:
+        y_top = left + tl.where(symmetric, 0, pairs.graphs * pairs.rows)
+        dist = as_patches(
+            estimate_squares(split, top, height, y_top, breadth, width, TILE, PRODUCT_STEP), WARPS
+        )
+        if patch_max(-dist) > 0:
             # A good estimate stays, so that no distance depends on the rest of its tile.
-            if estimated != 0:
-                estimate = tl.load(estimates, real, other=0.0)
-                squares = tl.where(estimate < 0, squares, estimate)
-        dist = root(squares)
-        tl.debug_barrier()  # no estimate is overwritten before it is read
+            dist = tl.where(dist < 0, _sum_differences(points, P, TILE, STEP, WARPS), dist)
+    else:
+        dist = _sum_differences(points, P, TILE, STEP, WARPS)
+    dist = tl.abs(dist if P == 1 else root(dist))  # of a NaN too
 
-    dist = tl.abs(dist)  # of a NaN too
-    on_diagonal = tl.where((pairs.has_diagonal != 0) & (i == j), row, -1) == column
-    _record(pairs, tile, corner, (row, column, inside, real, on_diagonal), dist)
-    if (pairs.symmetric != 0) & (j > i):
-        mirror = column, row, inside, real, on_diagonal
-        _record(pairs, (graph * down + j) * across + i, left * pairs.columns + i * TILE, mirror, dist)
+    if (pairs.has_diagonal != 0) & (i == j):
+        dist = tl.where(row == column, DIAGONAL, dist)
+    if present(pairs.mask) | present(pairs.y_mask) | (tl.minimum(height, breadth) < TILE):
+        dist = tl.where(is_real(pairs.mask, top + row, row < height), dist, BARRED)
+        dist = tl.where(is_real(pairs.y_mask, left + column, column < breadth), dist, BARRED)
+    _record(pairs, tile, top * pairs.columns + j * TILE, (row, height, column, breadth), dist)
+    if symmetric & (j > i):
+        mirror = (graph * down + j) * across + i
+        _record(pairs, mirror, left * pairs.columns + i * TILE, (column, breadth, row, height), dist)
 
 
 def _measure_pairs(
@@ -138,20 +149,23 @@ def _measure_pairs(
 ) -> Tensor | None:
     """Fills `dist`. With `masks`, it marks the pairs that are not allowed and returns the tiles' reports."""
     batch, rows, columns = dist.shape
-    width = x.shape[2]
-    estimated = p == 2 and worth_products(x, columns)
-    large = estimated or (batch * rows * columns >= LARGE_FROM_PAIRS and min(rows, columns) > 32)
-    tile = LARGE_TILE if large and x.dtype is not torch.float64 else SMALL_TILE
+    width, symmetric = x.shape[2], y is None
+    mask, y_mask, edge_mask = masks or (None, None, None)
+    y_mask = mask if symmetric else y_mask
+    split, tile = None, SMALL_TILE
+    if p == 2 and worth_products(x, columns):
+        split, tile = split_points(x, y, mask, y_mask, edge_mask is None), PRODUCT_TILE
+    elif (
+        batch * rows * columns >= LARGE_FROM_PAIRS
+        and min(rows, columns) > 32
+        and x.dtype is not torch.float64
+    ):
+        tile = LARGE_TILE
     tiles = ceil_div(rows, tile[0]) * ceil_div(columns, tile[0])
     reports = None if masks is None else scratch(x, batch, tiles, 2)
-    mask, y_mask, edge_mask = masks or (None, None, None)
-    if estimated:
-        estimate_squares(x, y, mask, edge_mask is None, dist)
-    symmetric = y is None
-    pairs = Pairs(
-        dist, reports, mask, mask if symmetric else y_mask, edge_mask, rows, columns, symmetric, has_diagonal
-    )
-    _measure(batch * tiles, x, x if symmetric else y, pairs, width, estimated, p, *tile)
+    pairs = Pairs(dist, reports, mask, y_mask, edge_mask, batch, rows, columns, symmetric, has_diagonal)
+    extent = pair_extent(batch, rows, columns, width)
+    _measure(batch * tiles, x, x if symmetric else y, split, pairs, width, p, *tile, extent=extent)
     return reports
 
 
@@ -178,13 +192,16 @@ def _extremes(scaling: Scaling, graph: tl.tensor, saves: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _read_closeness(job: tl.tuple, column: tl.tensor) -> tl.tuple:
+def _closeness(dist: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
     """Marks pass through. Closeness itself is never negative."""
+    return tl.where(dist < 0, dist, 1 - divide(dist - low, tl.where(high <= low, 1.0, high - low)))
+
+
+@triton.jit
+def _read_closeness(job: tl.tuple, column: tl.tensor) -> tl.tuple:
     scaling, _, start, length, low, high = job
     dist = tl.load(rows_next(scaling.dist + start, column), column < length.to(column.dtype), other=BARRED)
-    flat = high <= low
-    scaled = divide(tl.where(flat | (dist < 0), 0.0, dist - low), tl.where(flat, 1.0, high - low))
-    return tl.where(dist < 0, dist, 1 - scaled), ~(dist < 0)
+    return _closeness(dist, low, high), ~(dist < 0)
 
 
 @triton.jit
@@ -205,11 +222,11 @@ def _scale(
 ) -> None:
     blocks = tl.cdiv(pairs, BLOCK)
     graph, start = program(first) // blocks, program(first) % blocks * BLOCK
-    low, high = _extremes(scaling, graph, start == 0)
-    job = scaling, out, graph * pairs + start, tl.minimum(pairs - start, BLOCK), low, high
-    pair = tl.arange(0, BLOCK)[None, None, :]
-    closeness, allowed = _read_closeness(job, pair)
-    _write_closeness(job, pair, closeness, allowed)
+    pair, length = tl.arange(0, BLOCK)[None, None, :], tl.minimum(pairs - start, BLOCK).to(tl.int32)
+    dist = tl.load(scaling.dist + (graph * pairs + start) + pair, pair < length, other=BARRED)
+    low, high = _extremes(scaling, graph, start == 0)  # while the distances are on their way
+    job = scaling, out, graph * pairs + start, length, low, high
+    _write_closeness(job, pair, _closeness(dist, low, high), ~(dist < 0))
 
 
 @Launcher
@@ -249,16 +266,16 @@ def minmax(
     diagonal: float | None,
     for_gradient: bool,
     out: Tensor,
-    dist: Tensor,
-    roles: Tensor,
-    extremes: Tensor,
+    dist: Tensor | None,
+    roles: Tensor | None,
+    extremes: Tensor | None,
 ) -> None:
     batch, rows, columns = out.shape
     if not batch * rows * columns:
-        if for_gradient:
+        if extremes is not None:
             extremes.zero_()
         return
-    if not for_gradient:
+    if dist is None:
         dist = scratch(x, batch, rows, columns)
     reports = _measure_pairs(x, y, p, dist, (mask, y_mask, edge_mask), diagonal is not None)
     assert reports is not None
@@ -266,10 +283,14 @@ def minmax(
         reports = reports.amax(1, keepdim=True)
     scaling = Scaling(dist, reports, roles, extremes, reports.shape[1], diagonal or 0.0)
     if top_k is None or top_k == columns:
-        _scale(batch * ceil_div(rows * columns, 2048), out, scaling, rows * columns, 2048, 4)
+        _scale(
+            batch * ceil_div(rows * columns, 2048), out, scaling, rows * columns, 2048, 4, extent=dist.numel()
+        )
     else:
         tile = row_tile(columns)
-        _scale_and_keep_top(batch * ceil_div(rows, tile[1]), out, scaling, rows, columns, top_k, *tile)
+        _scale_and_keep_top(
+            batch * ceil_div(rows, tile[1]), out, scaling, rows, columns, top_k, *tile, extent=dist.numel()
+        )
 
 
 def distances_backward(
@@ -280,8 +301,8 @@ def distances_backward(
     dist: Tensor,
     for_x: bool,
     for_y: bool,
-    grad_x: Tensor,
-    grad_y: Tensor,
+    grad_x: Tensor | None,
+    grad_y: Tensor | None,
 ) -> None:
     point_gradients(grad, x, y, p, Saved(dist, None, None, None, 0), grad_x, grad_y)
 
@@ -296,7 +317,7 @@ def minmax_backward(
     extremes: Tensor,
     for_x: bool,
     for_y: bool,
-    grad_x: Tensor,
-    grad_y: Tensor,
+    grad_x: Tensor | None,
+    grad_y: Tensor | None,
 ) -> None:
     point_gradients(grad, x, y, p, sum_extreme_gradients(grad, dist, roles, extremes), grad_x, grad_y)

@@ -24,13 +24,6 @@ def _checked(ends: Indices, edge: tl.tensor, inside: tl.tensor, nodes: Size) -> 
     return tl.where(valid, node, 0)
 
 
-@triton.jit
-def _run_keys(ends: Indices, edge: tl.tensor, edges: Size, nodes: Size) -> tl.tensor:
-    """The node and then the place in the run. Padding comes last."""
-    node = tl.where(edge < edges, _checked(ends, edge, edge < edges, nodes), PADDING >> RUN_BITS)
-    return (node * RUN + edge % RUN).to(tl.int32)
-
-
 @Launcher
 def _sort_runs(
     first: Size,
@@ -41,13 +34,10 @@ def _sort_runs(
     by_source: Option,
     WARPS: tl.constexpr,
 ) -> None:
-    ends = edge_index + (1 - by_source) * edges
-    start = program(first) * 32
-    run_start = start - start % RUN
-    keys = _run_keys(ends, start + tl.arange(0, 32), edges, nodes)
-    others = _run_keys(ends, run_start + tl.arange(0, RUN), edges, nodes)
-    rank = tl.sum((others[None, :] < keys[:, None]).to(tl.int32), 1)
-    tl.store(runs + run_start + rank, keys)
+    """A key is the node and then the place in the run. Padding comes last."""
+    edge, inside = span(program(first) * RUN, edges, RUN)
+    node = _checked(edge_index + (1 - by_source) * edges, edge, inside, nodes).to(tl.int32)
+    tl.store(runs + edge, tl.sort(tl.where(inside, node * RUN + tl.arange(0, RUN), PADDING)))
 
 
 @triton.jit
@@ -90,9 +80,9 @@ def _merge_runs(
         found = tl.zeros((32, 32), tl.int32)
         for bit in tl.static_range(RUN_BITS + 1):
             step = max(RUN >> (bit + 1), 1)
-            found += tl.where(
-                tl.load(runs + (run * RUN + found + step - 1), run < count, PADDING) < bar, step, 0
-            )
+            # Neighbouring threads search the same run for neighbouring keys. See `rows_next`.
+            probes = tl.max_contiguous(runs + (run * RUN + found + step - 1), (1, 2))
+            found += tl.where(tl.load(probes, run < count, PADDING) < bar, step, 0)
         preceding += found
     position = tl.sum(preceding, 0)
     edge = item - item % RUN + key % RUN
@@ -152,8 +142,8 @@ def sort_edges(edge_index: Tensor, sources: int, targets: int, by_source: bool, 
     run_count = ceil_div(edges, RUN.value)
     if nodes < 1 << 20 and (edges + nodes) * run_count <= MAX_SEARCHES:
         runs = edge_index.new_empty(run_count * RUN.value, dtype=torch.int32)
-        _sort_runs(run_count * RUN.value // 32, runs, edge_index, edges, nodes, by_source, 4)
-        _merge_runs(ceil_div(edges + nodes + 1, 32), runs, index, edge_index, *sizes, 4)
+        _sort_runs(run_count, runs, edge_index, edges, nodes, by_source, 8)
+        _merge_runs(ceil_div(edges + nodes + 1, 32), runs, index, edge_index, *sizes, 8)
         return
     # The radix sort makes a pass for each byte of the keys.
     narrow = torch.int16 if nodes < 1 << 15 else torch.int32 if nodes < 1 << 31 else torch.int64

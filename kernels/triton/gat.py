@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from . import _gat_lists, _gat_matrix
-from ._gat_nodes import Attention, finish_gradients, score_nodes
-from ._launch import Launcher, ceil_div, scratch, wide_dtype
-from ._matrix import Matrix, describe, list_neighbours, worth_listing
-from ._tiles import product_terms, row_groups, sum_rows
+from ._gat_nodes import Attention, Scorers, finish_gradients, score_nodes
+from ._launch import FEW_PROGRAMS, Launcher, ceil_div, scratch, wide_dtype
+from ._matrix import Matrix, describe, extent_of, list_neighbours, worth_listing
+from ._tiles import product_terms, sum_over_rows
 from ._walk import TILES, Lists, channel_block, edge_lists, walk_lists
 
+WIDEST_BLOCK = 64
 # ROWS, STEP, STAGES and WARPS.
 FLOAT64_TILE = 16, 16, 1, 4
 MATRIX_TILE = 64, 32, 2, 4
@@ -33,31 +34,31 @@ def _attention(
 
 def _blocks(h: Tensor) -> int:
     """A head with no channels still has its softmax."""
-    return ceil_div(h.shape[3], channel_block(h)) or 1
+    return ceil_div(h.shape[3], channel_block(h, WIDEST_BLOCK)) or 1
 
 
-def _score(h: Tensor, attention: Attention, *scorers: Tensor | None) -> None:
-    block = channel_block(h)
-    rows = 2048 // block
-    tiles = ceil_div(attention.graphs * max(attention.sources, attention.targets), rows)
-    score_nodes(tiles * attention.heads, h, attention, *scorers, h.shape[3], rows, block, 4)
+def _score(h: Tensor, attention: Attention, scorers: Scorers) -> None:
+    block, (batch, sources, heads, channels) = channel_block(h, WIDEST_BLOCK), h.shape
+    rows, nodes = 2048 // block, batch * max(sources, attention.targets)
+    extent = nodes * heads * (channels + 4)
+    score_nodes(ceil_div(nodes, rows) * heads, h, attention, scorers, channels, rows, block, 4, extent=extent)
 
 
 def _walk(kernel: Launcher, lists: Lists, h: Tensor, *args: Any) -> None:
-    block, (_, _, heads, channels) = channel_block(h), h.shape
+    block, (_, _, heads, channels) = channel_block(h, WIDEST_BLOCK), h.shape
     record = block + _gat_lists.EXTRA.value
     walk_lists(kernel, lists, heads * _blocks(h), record, TILES[block], h, h, *args, channels)
 
 
-def _sweep(kernel: Launcher, lists: Lists | None, h: Tensor, *args: Any) -> None:
+def _sweep(kernel: Launcher, lists: Lists | None, matrix: Matrix, h: Tensor, *args: Any) -> None:
     """Covers the matrix, but for the tiles that `lists` have served."""
     batch, nodes, heads, channels = h.shape
     rows, step, stages, warps = FLOAT64_TILE if h.dtype is torch.float64 else MATRIX_TILE
+    block = channel_block(h, WIDEST_BLOCK)
     served = (None, 0) if lists is None else (lists.index, lists.capacity)
-    programs = batch * ceil_div(nodes, rows) * heads * _blocks(h)
-    kernel(
-        programs, h, *args, *served, channels, product_terms(h), rows, step, channel_block(h), stages, warps
-    )
+    programs = batch * ceil_div(nodes, rows) * heads * (ceil_div(channels, block) or 1)
+    constants = product_terms(h), rows, step, block, stages, warps
+    kernel(programs, h, *args, matrix, *served, channels, *constants, extent=extent_of(h, matrix))
 
 
 def _sparse_rows(h: Tensor, adj: Tensor, matrix: Matrix, by_source: bool) -> Lists | None:
@@ -79,14 +80,17 @@ def _finish(
     parameters: Tensor,
 ) -> None:
     h = tensors[0]
-    block, channels = channel_block(h), h.shape[3]
-    rows, parts = 2048 // block, attention.heads * ceil_div(channels, block)
-    groups = row_groups(attention.graphs * max(attention.sources, attention.targets), parts, rows)
-    sums = scratch(h, groups, parameters.numel())
-    finish_gradients(
-        groups * parts, *tensors, sums, attention, att_src, att_dst, groups, channels, rows, block, 8
-    )
-    sum_rows(sums, parameters)
+    batch, sources, heads, channels = h.shape
+    nodes = batch * max(sources, attention.targets)
+
+    def launch(sums: Tensor | None, groups: int, rows: int, block: int) -> None:
+        arguments = *tensors, sums, attention, att_src, att_dst, groups, _blocks(h), channels
+        extent = 4 * (nodes + groups) * heads * channels
+        finish_gradients(
+            groups * heads * ceil_div(channels, block), *arguments, rows, block, 8, extent=extent
+        )
+
+    sum_over_rows(launch, nodes, channels, heads, parameters)
 
 
 def gat_dense(
@@ -105,10 +109,13 @@ def gat_dense(
 ) -> None:
     attention = _attention(softmax, h, h.shape[1], mask, seed, negative_slope, dropout)
     matrix = describe(adj, mask, 1.0 if self_loops else None)
-    _score(h, attention, att_src, att_dst, None)
-    if lists := _sparse_rows(h, adj, matrix, False):
+    scorers, lists = Scorers(att_src, att_dst, None), _sparse_rows(h, adj, matrix, False)
+    if lists or h.numel() > FEW_PROGRAMS * MATRIX_TILE[0] * WIDEST_BLOCK:
+        _score(h, attention, scorers)
+        scorers = Scorers(None, None, None)
+    if lists:
         _walk(_gat_lists.attend, lists, h, out, attention, None, bias)
-    _sweep(_gat_matrix.attend, lists, h, adj, out, matrix, attention, bias)
+    _sweep(_gat_matrix.attend, lists, matrix, h, adj, out, attention, scorers, bias)
 
 
 def gat_dense_backward(
@@ -131,10 +138,10 @@ def gat_dense_backward(
     messages, shares = _backward_buffers(h, attention, grad_h)
     if lists := _sparse_rows(h, adj, matrix, False):
         _walk(_gat_lists.differentiate_targets, lists, h, grad, shares, attention, None)
-    _sweep(_gat_matrix.differentiate_targets, lists, h, adj, grad, shares, matrix, attention)
+    _sweep(_gat_matrix.differentiate_targets, lists, matrix, h, adj, grad, shares, attention)
     if lists := _sparse_rows(h, adj, matrix, True):
         _walk(_gat_lists.differentiate_sources, lists, h, grad, messages, shares, attention, None, None)
-    _sweep(_gat_matrix.differentiate_sources, lists, h, adj, grad, messages, shares, matrix, attention)
+    _sweep(_gat_matrix.differentiate_sources, lists, matrix, h, adj, grad, messages, shares, attention)
     _finish((h, grad, grad_h, messages, shares), attention, att_src, att_dst, parameters)
 
 
@@ -157,7 +164,7 @@ def gat_edges(
 ) -> None:
     (batch, sources, _, _), targets = h.shape, out.shape[1]
     attention = _attention(softmax, h, targets, mask, seed, negative_slope, dropout)
-    _score(h, attention, att_src, att_dst, target_scores)
+    _score(h, attention, Scorers(att_src, att_dst, target_scores))
     lists = edge_lists(by_target, batch, targets, sources, min(sources, targets) if self_loops else 0)
     _walk(_gat_lists.attend, lists, h, out, attention, edge_scores, bias)
 
@@ -180,7 +187,7 @@ def gat_edges_backward(
     grad_h: Tensor,
     parameters: Tensor,
     per_edge: Tensor,
-    per_target: Tensor,
+    per_target: Tensor | None,
 ) -> None:
     (batch, sources, heads, _), targets = h.shape, grad.shape[1]
     attention = _attention(softmax, h, targets, mask, seed, negative_slope, dropout)
@@ -205,6 +212,6 @@ def gat_edges_backward(
     _finish((h, grad, grad_h, messages, shares), attention, att_src, att_dst, parameters)
     if edge_shares is not per_edge:
         torch.sum(edge_shares, 3, out=per_edge)
-    if target_scores is not None:
+    if per_target is not None:
         target_shares = shares[batch * targets : 2 * batch * targets]
         torch.sum(target_shares, 2, out=per_target.view(batch * targets, heads))

@@ -6,15 +6,17 @@ from torch import Tensor
 from . import _gcn_lists, _gcn_matrix
 from ._gcn_lists import Weights
 from ._gcn_nodes import Nodes, inner_gradient
-from ._launch import ceil_div, scratch, wide_dtype
-from ._matrix import Matrix, describe, list_neighbours, sum_degrees, worth_listing
+from ._launch import FEW_PROGRAMS, ceil_div, scratch, wide_dtype
+from ._matrix import Matrix, describe, extent_of, list_neighbours, sum_degrees, worth_listing
 from ._tiles import product_terms
 from ._walk import SCALAR_TILE, TILES, Lists, channel_block, edge_lists, walk_lists
 
+WIDEST_BLOCK = 256
 # ROWS, BLOCK, STEP, STAGES and WARPS.
 FLOAT64_TILE = 16, 16, 16, 1, 4
-NARROW_TILE = 64, 32, 32, 3, 4
-WIDE_TILE = 64, 128, 32, 3, 4
+SMALL_TILE = 64, 64, 32, 3, 4
+LARGE_TILE = 128, 128, 32, 3, 8
+LARGE_FROM_ELEMENTS = 1 << 22
 # TILE, STEP, STAGES and WARPS.
 FLOAT64_PAIR_TILE = 16, 16, 1, 4
 PAIR_TILE = 64, 32, 3, 4
@@ -23,7 +25,7 @@ PAIR_TILE = 64, 32, 3, 4
 def _propagate_lists(
     h: Tensor, out: Tensor, lists: Lists, weights: Weights, nodes: Nodes, bias: Tensor | None, activation: int
 ) -> None:
-    block, channels = channel_block(h), h.shape[2]
+    block, channels = channel_block(h, WIDEST_BLOCK), h.shape[2]
     arguments = h, out, weights, nodes, bias, channels, activation
     walk_lists(_gcn_lists.propagate, lists, ceil_div(channels, block), block, TILES[block], h, *arguments)
 
@@ -41,17 +43,23 @@ def _propagate_matrix(
     """By target, it first fills any degrees."""
     batch, rows, channels = out.shape
     degree = None if by_source else nodes.degree
-    counts, capacity = None, 0
+    tile = FLOAT64_TILE if h.dtype is torch.float64 else SMALL_TILE
+    if tile is SMALL_TILE and channels > 64 and rows > 64 and batch * rows * channels >= LARGE_FROM_ELEMENTS:
+        tile = LARGE_TILE
+    programs = batch * ceil_div(rows, tile[0]) * ceil_div(channels, tile[1])
+    counts, capacity, fills_degrees = None, 0, False
     if worth_listing(h, matrix):
         lists, weights = list_neighbours(h, adj, matrix, by_source, True, degree)
         _propagate_lists(h, out, lists, Weights(weights, 0.0), nodes, bias, activation)
         counts, capacity = lists.index, lists.capacity
     elif degree is not None:
-        sum_degrees(h, adj, matrix, degree)
-    tile = FLOAT64_TILE if h.dtype is torch.float64 else WIDE_TILE if channels > 64 else NARROW_TILE
-    programs = batch * ceil_div(rows, tile[0]) * ceil_div(channels, tile[1])
-    arguments = h, adj, out, matrix, nodes, bias, counts, capacity, channels, activation
-    _gcn_matrix.propagate(programs, *arguments, by_source, product_terms(out), *tile)
+        fills_degrees = 0 < programs <= FEW_PROGRAMS and rows <= _gcn_matrix.SMALL_GRAPH.value
+        if not fills_degrees:
+            sum_degrees(h, adj, matrix, degree)
+    arguments = h, adj, out, matrix, nodes, bias, counts, capacity, channels, activation, fills_degrees
+    _gcn_matrix.propagate(
+        programs, *arguments, by_source, product_terms(out), *tile, extent=extent_of(h, matrix)
+    )
 
 
 def gcn_dense(
@@ -64,9 +72,9 @@ def gcn_dense(
     min_degree: float,
     activation: int,
     out: Tensor,
-    degree: Tensor,
+    degree: Tensor | None,
 ) -> None:
-    nodes = Nodes(mask, degree if normalize else None, min_degree)
+    nodes = Nodes(mask, degree, min_degree)
     _propagate_matrix(h, out, adj, describe(adj, mask, self_loop), nodes, bias, activation, False)
 
 
@@ -76,15 +84,17 @@ def _differentiate_matrix(
     batch, targets, sources = grad_adj.shape
     tile = FLOAT64_PAIR_TILE if h.dtype is torch.float64 else PAIR_TILE
     down, across = ceil_div(targets, tile[0]), ceil_div(sources, tile[0])
-    direct, through_edges = grad_adj, None
+    direct, through_edges, extent = grad_adj, None, extent_of(h, matrix)
     if nodes.degree is not None:
         through_edges = scratch(h, batch, down + across, targets)
         direct = grad_adj if grad_adj.dtype is wide_dtype(h) else scratch(h, batch, targets, sources)
     arguments = h, inner, adj, direct, through_edges, matrix, nodes, h.shape[2]
-    _gcn_matrix.differentiate_weights(batch * down * across, *arguments, product_terms(h), *tile)
+    _gcn_matrix.differentiate_weights(
+        batch * down * across, *arguments, product_terms(h), *tile, extent=extent
+    )
     if through_edges is not None:
         sums = h, grad_adj, direct, through_edges, matrix, nodes, down + across
-        _gcn_matrix.add_degree_gradients(batch * ceil_div(targets, 16), *sums, 16, 128, 4)
+        _gcn_matrix.add_degree_gradients(batch * ceil_div(targets, 16), *sums, 16, 128, 4, extent=extent)
 
 
 def gcn_dense_backward(
@@ -93,7 +103,7 @@ def gcn_dense_backward(
     adj: Tensor,
     mask: Tensor | None,
     out: Tensor | None,
-    degree: Tensor,
+    degree: Tensor | None,
     self_loop: float | None,
     normalize: bool,
     min_degree: float,
@@ -101,13 +111,13 @@ def gcn_dense_backward(
     for_adj: bool,
     for_bias: bool,
     grad_h: Tensor,
-    grad_adj: Tensor,
-    grad_bias: Tensor,
+    grad_adj: Tensor | None,
+    grad_bias: Tensor | None,
 ) -> None:
     matrix, nodes = describe(adj, mask, self_loop), Nodes(mask, degree if normalize else None, min_degree)
     inner = inner_gradient(grad, out, mask, activation, grad_bias)
     _propagate_matrix(inner, grad_h, adj, matrix, nodes, None, 0, True)
-    if for_adj:
+    if grad_adj is not None:
         _differentiate_matrix(inner, h, adj, matrix, nodes, grad_adj)
 
 
@@ -137,7 +147,7 @@ def gcn_edges(
     min_degree: float,
     activation: int,
     out: Tensor,
-    degree: Tensor,
+    degree: Tensor | None,
 ) -> None:
     lists = _lists_with_loops(h, by_target, edge_weight, self_loop, keep_loops)
     weights, nodes = Weights(edge_weight, self_loop or 0.0), Nodes(mask, degree, min_degree)
@@ -154,7 +164,7 @@ def gcn_edges_backward(
     by_target: Tensor,
     by_source: Tensor,
     out: Tensor | None,
-    degree: Tensor,
+    degree: Tensor | None,
     self_loop: float | None,
     keep_loops: bool,
     normalize: bool,
@@ -163,8 +173,8 @@ def gcn_edges_backward(
     for_weight: bool,
     for_bias: bool,
     grad_h: Tensor,
-    grad_weight: Tensor,
-    grad_bias: Tensor,
+    grad_weight: Tensor | None,
+    grad_bias: Tensor | None,
 ) -> None:
     outgoing = _lists_with_loops(h, by_source, edge_weight, self_loop, keep_loops)
     weights, nodes = Weights(edge_weight, self_loop or 0.0), Nodes(mask, degree, min_degree)
@@ -175,7 +185,7 @@ def gcn_edges_backward(
     batch, count, channels = h.shape
     incoming = outgoing._replace(index=by_target)
     shared = weights, nodes, scratch(h, batch, incoming.entries + incoming.loops), scratch(h, batch, count)
-    tile = TILES[channel_block(h)]
+    tile = TILES[channel_block(h, WIDEST_BLOCK)]
     walk_lists(_gcn_lists.differentiate_weights, incoming, 1, 1, tile, h, h, inner, *shared, channels)
     if normalize:
         walk_lists(_gcn_lists.differentiate_degrees, outgoing, 1, 1, SCALAR_TILE, h, h, *shared)

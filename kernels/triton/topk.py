@@ -115,7 +115,7 @@ def keep_top(
     """
     column = tl.arange(0, CHUNKS)[:, None, None] * LANES + tl.arange(0, LANES)[None, None, :]
     if STREAMED:
-        column = column.to(tl.int64)
+        column = column.to(columns.dtype)
     else:
         k, columns = k.to(tl.int32), columns.to(tl.int32)
     values, allowed = read(job, column)
@@ -210,13 +210,25 @@ def keep_largest(
     edge_mask: Tensor | None,
     for_gradient: bool,
     out: Tensor,
-    kept: Tensor,
+    kept: Tensor | None,
 ) -> None:
     batch, rows, columns = adj.shape
     tile = row_tile(columns)
     programs = ceil_div(batch * rows, tile[1]) if columns else 0
     _keep_largest(
-        programs, adj, out, kept, row_mask, column_mask, edge_mask, batch * rows, rows, columns, k, *tile
+        programs,
+        adj,
+        out,
+        kept,
+        row_mask,
+        column_mask,
+        edge_mask,
+        batch * rows,
+        rows,
+        columns,
+        k,
+        *tile,
+        extent=adj.numel(),
     )
 
 
