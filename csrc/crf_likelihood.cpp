@@ -139,9 +139,11 @@ struct Schedule {
     for (const int64_t length : lengths) steps += length;
   }
 
-  // In cycles, for one pass over a share of the steps.
+  // In cycles, for one pass over a share of the steps. A small batch counts as free, which keeps it on one thread:
+  // moving its trellis between cores would take longer than the work.
   int64_t cost(int64_t tags, int64_t shares) const {
-    return steps * (40 + 2 * tags + tags * tags / 24) / std::max<int64_t>(shares, 1);
+    const int64_t cycles = steps * (40 + 2 * tags + tags * tags / 24);
+    return cycles < 64000 ? 0 : cycles / shares;
   }
 };
 
