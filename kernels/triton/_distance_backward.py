@@ -8,10 +8,24 @@ import triton.language as tl
 from torch import Tensor
 
 from ._gram import finite, pair_extent, worth_products
-from ._launch import Bytes, Data, Launcher, Option, Scratch, Size, Wide, Width, ceil_div, program, scratch
+from ._launch import (
+    FEW_PROGRAMS,
+    Bytes,
+    Data,
+    Launcher,
+    Option,
+    Scratch,
+    Size,
+    Wide,
+    Width,
+    ceil_div,
+    program,
+    scratch,
+)
 from ._outer import as_patches, as_tile, spread_columns, spread_rows, zeros
 from ._tiles import INFINITY, load_rows, present, product, span, store_rows, widen
 
+BLOCK = tl.constexpr(1024)
 MAX_PIECES = tl.constexpr(128)
 PADDING = tl.constexpr(32)
 # The product form is used where a point lies at most this many of its typical distances from the centre.
@@ -45,12 +59,15 @@ def _load_pairs(grad: Data, saved: Saved, offset: tl.tensor, inside: tl.tensor) 
     return dist, slope
 
 
-@Launcher
-def _sum_extremes(
-    first: Size, grad: Data, saved: Saved, pairs: Size, BLOCK: tl.constexpr, WARPS: tl.constexpr
-) -> None:
-    graph, piece = program(first) // saved.pieces, program(first) % saved.pieces
-    low, high = tl.load(saved.extremes + graph * 2), tl.load(saved.extremes + graph * 2 + 1)
+@triton.jit
+def _load_extremes(saved: Saved, graph: tl.tensor) -> tl.tuple:
+    low = tl.load(saved.extremes + graph * 2, present(saved.extremes), other=0.0)
+    return low, tl.load(saved.extremes + graph * 2 + 1, present(saved.extremes), other=0.0)
+
+
+@triton.jit
+def _sum_piece(grad: Data, saved: Saved, graph: tl.tensor, piece: tl.tensor, pairs: Size) -> tl.tuple:
+    low, high = _load_extremes(saved, graph)
     nothing = tl.zeros((BLOCK,), low.dtype)
     to_low, to_high, lows, highs = nothing, nothing, nothing, nothing
     for start in range(piece * BLOCK, pairs, saved.pieces * BLOCK):
@@ -60,32 +77,41 @@ def _sum_extremes(
         to_high += tl.where(dist < 0, 0.0, slope * (dist - low))
         lows += (dist == low).to(low.dtype)
         highs += (dist == high).to(low.dtype)
-    sums = saved.sums + program(first) * 4
-    tl.store(sums, tl.sum(to_low) / (high - low))
-    tl.store(sums + 1, tl.sum(to_high) / (high - low))
-    tl.store(sums + 2, tl.sum(lows))
-    tl.store(sums + 3, tl.sum(highs))
+    return tl.sum(to_low) / (high - low), tl.sum(to_high) / (high - low), tl.sum(lows), tl.sum(highs)
+
+
+@Launcher
+def _sum_extremes(first: Size, grad: Data, saved: Saved, pairs: Size, WARPS: tl.constexpr) -> None:
+    sums = _sum_piece(grad, saved, program(first) // saved.pieces, program(first) % saved.pieces, pairs)
+    for place in tl.static_range(4):
+        tl.store(saved.sums + program(first) * 4 + place, sums[place])
 
 
 def sum_extreme_gradients(grad: Tensor, dist: Tensor, roles: Tensor, extremes: Tensor) -> Saved:
+    """A few small graphs get no sums: each program that needs them makes its own."""
     batch, rows, columns = dist.shape
-    pieces = min(ceil_div(rows * columns, 4096), MAX_PIECES.value)
+    pieces = min(ceil_div(rows * columns, 4 * BLOCK.value), MAX_PIECES.value)
+    if pieces <= 1 and batch * rows <= FEW_PROGRAMS * WEIGHT_TILE[0]:
+        return Saved(dist, roles, extremes, None, 1)
     saved = Saved(dist, roles, extremes, scratch(dist, batch, pieces, 4), pieces)
-    _sum_extremes(batch * pieces, grad, saved, rows * columns, 1024, 4, extent=dist.numel())
+    _sum_extremes(batch * pieces, grad, saved, rows * columns, 4, extent=dist.numel())
     return saved
 
 
 @triton.jit
-def _extreme_shares(saved: Saved, graph: tl.tensor) -> tl.tuple:
+def _extreme_shares(grad: Data, saved: Saved, graph: tl.tensor, pairs: Size) -> tl.tuple:
     """A graph's min and max, and what each pair that equals one receives."""
-    scaled = present(saved.extremes)
-    low = tl.load(saved.extremes + graph * 2, scaled, other=0.0)
-    high = tl.load(saved.extremes + graph * 2 + 1, scaled, other=0.0)
-    piece, inside = span(0, saved.pieces, MAX_PIECES)
-    sums = saved.sums + (graph * saved.pieces + piece) * 4
-    to_low = tl.sum(tl.load(sums, inside, other=0.0)) / tl.sum(tl.load(sums + 2, inside, other=0.0))
-    to_high = tl.sum(tl.load(sums + 1, inside, other=0.0)) / tl.sum(tl.load(sums + 3, inside, other=0.0))
-    return low, high, to_low, to_high
+    if present(saved.sums):
+        piece, inside = span(0, saved.pieces, MAX_PIECES)
+        sums = saved.sums + (graph * saved.pieces + piece) * 4
+        to_low, lows = tl.sum(tl.load(sums, inside, 0.0)), tl.sum(tl.load(sums + 2, inside, 0.0))
+        to_high, highs = tl.sum(tl.load(sums + 1, inside, 0.0)), tl.sum(tl.load(sums + 3, inside, 0.0))
+    else:
+        to_low, to_high, lows, highs = _sum_piece(
+            grad, saved, graph, 0, tl.where(present(saved.extremes), pairs, 0)
+        )
+    low, high = _load_extremes(saved, graph)
+    return low, high, to_low / lows, to_high / highs
 
 
 @triton.jit
@@ -125,7 +151,7 @@ def _weigh(
     blocks = tl.cdiv(rows, ROWS)
     graph = program(first) // blocks
     row, row_inside = span(program(first) % blocks * ROWS, rows, ROWS)
-    shares = _extreme_shares(saved, graph)
+    shares = _extreme_shares(grad, saved, graph, rows * columns)
     padded = tl.cdiv(columns, PADDING) * PADDING
     nothing = tl.zeros((ROWS, STEP), weights.dtype.element_ty)
     total, size, moment = nothing, nothing, nothing

@@ -17,7 +17,18 @@ from ._gat_nodes import (
 )
 from ._launch import Data, Launcher, Option, Scratch, Size, Wide, Width
 from ._tiles import INFINITY, is_real, present, widen
-from ._walk import Lists, Walk, begin_walk, follow, gather, next_records, save_piece, settle, settle_edges
+from ._walk import (
+    Lists,
+    Walk,
+    begin_walk,
+    follow,
+    gather,
+    next_records,
+    row_dots,
+    save_piece,
+    settle,
+    settle_edges,
+)
 
 # A piece's record has this many numbers after its block of channels.
 EXTRA = tl.constexpr(4)
@@ -154,7 +165,7 @@ def differentiate_targets(
     for step in range(0, tl.max(walk.length), EDGES):
         source, slot, _, counts, raw, other_item = _edges(job, step, EDGES)
         raw += tl.load(attention.softmax + other_item, counts, other=0.0) + own_score
-        dots = tl.sum(own * widen(gather(h, other_item * channels, counts, channel, channels)), 2)
+        dots = row_dots(own, widen(gather(h, other_item * channels, counts, channel, channels)))
         slot = _dropout_slot(lists, walk, attention, slot, source)
         weight = softmax_weight(raw * leak(attention, raw), highest, inverse, counts)
         term = tl.where(counts, weight * drop(attention, dots, walk.node[None, :], head[None, :], slot), 0.0)
@@ -209,9 +220,7 @@ def differentiate_sources(
         dropout_slot = _dropout_slot(lists, walk, attention, slot, walk.node[None, :])
         kept = drop(attention, weight, target, head[None, :], dropout_slot)
         total += tl.sum(kept[:, :, None] * upstream, 0)
-        slope = tl.where(
-            counts, (kept * tl.sum(own * upstream, 2) - weight * mean) * leak(attention, raw), 0.0
-        )
+        slope = tl.where(counts, (kept * row_dots(own, upstream) - weight * mean) * leak(attention, raw), 0.0)
         slopes += slope
         share = (walk.graph[None, :] * (lists.entries + lists.loops) + slot) * parts + walk.part[None, :]
         tl.store(edge_shares + share, slope, exists & present(edge_shares))

@@ -68,10 +68,11 @@ def attend(
     capacity: Size,
     channels: Width,
     TERMS: tl.constexpr,
+    BLOCK: tl.constexpr,
     ROWS: tl.constexpr,
     STEP: tl.constexpr,
-    BLOCK: tl.constexpr,
     STAGES: tl.constexpr,
+    REGISTERS: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
     graph, row, inside, node, parts, part, head, channel = _begin(first, attention, channels, ROWS, BLOCK)
@@ -84,7 +85,7 @@ def attend(
             fill_scores(h, attention, scorers, head, scored, exists, exists, channels, BLOCK)
         tl.debug_barrier()
     job, place = (adj, matrix, graph, row, inside), tl.arange(0, STEP)
-    apart = place * attention.heads.to(tl.int32)
+    apart = place * attention.heads
     item = node * attention.heads + head
     own_score = tl.load(target_arrays(attention)[0] + item, inside, other=0.0)[:, None]
     highest = tl.full((ROWS,), -INFINITY, own_score.dtype)
@@ -93,14 +94,13 @@ def attend(
         source, exists, sends, edges = _step(job, start, STEP, False)
         other_item = source * attention.heads + head
         raw = own_score + tl.load(attention.softmax + other_item + apart, exists, other=0.0)[None, :]
+        features = load_rows(h + other_item * channels, apart, sends, channel, channels)
         scores = tl.where(edges, raw * leak(attention, raw), -INFINITY)
         raised = tl.maximum(highest, tl.max(scores, 1))
         decay, weight = tl.exp(highest - shift_for(raised)), tl.exp(scores - shift_for(raised)[:, None])
         highest, weights = raised, weights * decay + tl.sum(weight, 1)
         weight = drop(attention, weight, node[:, None], head, start + place[None, :])
-        total = total * decay[:, None] + product(
-            weight, load_rows(h + other_item * channels, apart, sends, channel, channels), TERMS
-        )
+        total = total * decay[:, None] + product(weight, features, TERMS)
 
     real = is_real(matrix.mask, node, inside)
     saves = inside & (part * attention.heads == head * parts)
@@ -124,17 +124,18 @@ def differentiate_targets(
     capacity: Size,
     channels: Width,
     TERMS: tl.constexpr,
+    BLOCK: tl.constexpr,
     ROWS: tl.constexpr,
     STEP: tl.constexpr,
-    BLOCK: tl.constexpr,
     STAGES: tl.constexpr,
+    REGISTERS: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
     graph, row, inside, node, parts, part, head, channel = _begin(first, attention, channels, ROWS, BLOCK)
     if all_listed(counts, capacity, node, inside):
         return
     job, place = (adj, matrix, graph, row, inside), tl.arange(0, STEP)
-    apart = place * attention.heads.to(tl.int32)
+    apart = place * attention.heads
     item, real = node * attention.heads + head, is_real(matrix.mask, node, inside)
     own_score, highest, inverse = load_targets(attention, 0, item[:, None], inside[:, None])
     own = load_rows(grad, item, real, channel, channels)
@@ -143,10 +144,9 @@ def differentiate_targets(
     for start in range(0, attention.sources, STEP):
         source, exists, sends, edges = _step(job, start, STEP, False)
         other_item = source * attention.heads + head
-        dots = product(
-            own, tl.trans(load_rows(h + other_item * channels, apart, sends, channel, channels)), TERMS
-        )
         raw = own_score + tl.load(attention.softmax + other_item + apart, exists, other=0.0)[None, :]
+        features = load_rows(h + other_item * channels, apart, sends, channel, channels)
+        dots = product(own, tl.trans(features), TERMS)
         weight = softmax_weight(raw * leak(attention, raw), highest, inverse, edges)
         term = weight * drop(attention, dots, node[:, None], head, start + place[None, :])
         mean += tl.sum(term, 1)
@@ -175,10 +175,11 @@ def differentiate_sources(
     capacity: Size,
     channels: Width,
     TERMS: tl.constexpr,
+    BLOCK: tl.constexpr,
     ROWS: tl.constexpr,
     STEP: tl.constexpr,
-    BLOCK: tl.constexpr,
     STAGES: tl.constexpr,
+    REGISTERS: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
     """`messages` is the gradient of h with the weights held fixed. Masked nodes' results are never read."""
@@ -186,7 +187,7 @@ def differentiate_sources(
     if all_listed(counts, capacity, node, inside):
         return
     job, place = (adj, matrix, graph, row, inside), tl.arange(0, STEP)
-    apart = place * attention.heads.to(tl.int32)
+    apart = place * attention.heads
     item = node * attention.heads + head
     own_score = tl.load(attention.softmax + item, inside, other=0.0)[:, None]
     own = load_rows(h, item, inside, channel, channels)
@@ -195,13 +196,11 @@ def differentiate_sources(
     for start in range(0, attention.targets, STEP):
         target, exists, receives, edges = _step(job, start, STEP, True)
         other_item = target * attention.heads + head
+        target_score, highest, inverse = load_targets(attention, other_item, apart[None, :], exists[None, :])
+        mean = tl.load(means + (target * parts + part) + (place * parts)[None, :], exists[None, :], other=0.0)
         upstream = load_rows(grad + other_item * channels, apart, receives, channel, channels)
         # The same bits as by target, so that a lone neighbour's score has a gradient of exactly 0.
         dots = product(own, tl.trans(upstream), TERMS, MIRRORED=True)
-        target_score, highest, inverse = load_targets(attention, other_item, apart[None, :], exists[None, :])
-        mean = tl.load(means + (target * parts + part) + place * parts.to(tl.int32), exists, other=0.0)[
-            None, :
-        ]
         raw = own_score + target_score
         weight = softmax_weight(raw * leak(attention, raw), highest, inverse, edges)
         kept = drop(attention, weight, target + place[None, :], head, row[:, None])

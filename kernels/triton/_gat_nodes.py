@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 from ._launch import Data, Flags, Indices, Launcher, Option, Real, Scratch, Size, Wide, Width, program
-from ._tiles import INFINITY, is_real, load_rows, present, span, store_rows, widen
+from ._tiles import INFINITY, is_real, load_rows, multiply, present, span, store_rows, widen
 
 
 class Attention(NamedTuple):
@@ -134,9 +134,9 @@ def fill_scores(
         channel, inside = span(start, channels, BLOCK)
         features = widen(load_rows(h, item, real & is_source, channel, channels))
         place = head * channels + channel
-        source += tl.sum(features * tl.load(att_src + place, inside, other=0.0)[None, :], 1)
+        source += tl.sum(multiply(features, tl.load(att_src + place, inside, other=0.0)[None, :]), 1)
         if present(att_dst):
-            target += tl.sum(features * tl.load(att_dst + place, inside, other=0.0)[None, :], 1)
+            target += tl.sum(multiply(features, tl.load(att_dst + place, inside, other=0.0)[None, :]), 1)
     tl.store(attention.softmax + item, source, is_source)
     tl.store(target_arrays(attention)[0] + item, target, is_target)
 

@@ -8,7 +8,7 @@ import triton.language as tl
 from ._gcn_nodes import Nodes, degree_gradient, finish, node_scale
 from ._launch import Data, Indices, Launcher, Option, Real, Scratch, Size, Wide, Width
 from ._tiles import is_real, load_rows, present, widen
-from ._walk import Lists, Walk, begin_walk, follow, gather, settle, settle_edges
+from ._walk import Lists, Walk, begin_walk, follow, gather, row_dots, settle, settle_edges
 
 
 class Weights(NamedTuple):
@@ -147,8 +147,8 @@ def differentiate_weights(
         for start in range(0, channels, BLOCK):
             channel = start + tl.arange(0, BLOCK)
             own = widen(load_rows(inner, walk.node, real, channel, channels))
-            dots += tl.sum(
-                own[None, :, :] * widen(gather(h, other * channels, counts, channel[None, :], channels)), 2
+            dots += row_dots(
+                own[None], widen(gather(h, other * channels, counts, channel[None, :], channels))
             )
         slope = tl.where(counts, dots * scale[None, :] * node_scale(nodes, other, counts), 0.0)
         tl.store(direct + walk.graph[None, :] * (lists.entries + lists.loops) + slot, slope, exists)

@@ -18,7 +18,7 @@ from ._tiles import INFINITY, is_real, load_rows, span, widen
 PRODUCTS_FROM = 1 << 28
 MAX_CANCELLATION = tl.constexpr(8.0)
 PADDING = tl.constexpr(64)
-NORM_ROOM = tl.constexpr(8)
+NORM_ROOM = tl.constexpr(32)  # keeps records aligned to cache lines
 # In place of a norm: no pair with this point needs a better estimate.
 MASKED = tl.constexpr(-math.inf)
 

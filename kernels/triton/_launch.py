@@ -62,7 +62,8 @@ def wide_dtype(like: Tensor) -> torch.dtype:
 
 
 def scratch(like: Tensor, *shape: int) -> Tensor:
-    return like.new_empty(shape, dtype=wide_dtype(like))
+    # Naming the dtype costs torch's argument parser a microsecond.
+    return like.new_empty(*shape) if like.itemsize > 2 else like.new_empty(*shape, dtype=torch.float32)
 
 
 def _type_of(annotation: Any, types: dict[Any, str]) -> Any:

@@ -94,10 +94,16 @@ def store_rows(
     )
 
 
+@triton.jit
+def multiply(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """For a sum across threads. A plain product, fused into that sum, rounds differently in each one."""
+    return tl.fma(a, b, 0.0)
+
+
 def product_terms(like: Tensor) -> int:
     """How many bfloat16 terms `product` splits a number into. Three hold all of a float32; two beat TF32."""
     if like.dtype is torch.float32:
-        return 2 if torch.backends.cuda.matmul.fp32_precision == "tf32" else 3
+        return 2 if torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32" else 3
     return 2
 
 
@@ -138,7 +144,7 @@ def product(a: tl.tensor, b: tl.tensor, TERMS: tl.constexpr, MIRRORED: tl.conste
     steps.
     """
     if b.dtype == tl.float64:
-        total = tl.sum(a[:, :, None] * b[None, :, :], 1)
+        total = tl.sum(multiply(a[:, :, None], b[None, :, :]), 1)
     else:
         left, right = _split(a), _split(b)
         total = tl.zeros((a.shape[0], b.shape[1]), tl.float32)

@@ -14,15 +14,14 @@ import triton.language as tl
 from torch import Tensor
 
 from ._launch import Indices, Launcher, Option, Scratch, Size, ceil_div, program, scratch
-from ._tiles import present, rows_next, span
+from ._tiles import multiply, present, rows_next, span
 from .edges import count_below
 
 # A list of no more edges than this is never cut: that would cost a launch and save less.
 UNCUT = 512
 SHORTEST_PIECE = 64
 
-# EDGES, ITEMS, BLOCK and WARPS, by BLOCK; and for sums of one number an edge.
-TILES = {16: (4, 8, 16, 1), 32: (4, 4, 32, 1), 64: (4, 2, 64, 1), 128: (4, 1, 128, 1), 256: (4, 1, 256, 1)}
+# EDGES, ITEMS, BLOCK and WARPS, for sums of one number an edge.
 SCALAR_TILE = 4, 32, 1, 4
 
 
@@ -151,6 +150,12 @@ def gather(
     """[edges, items, block], from the rows that begin at `start` [edges, items]."""
     inside = counts[:, :, None] & (channel < channels)[None, :, :]
     return tl.load(rows_next(x, start[:, :, None] + channel[None, :, :]), inside, other=0.0)
+
+
+@triton.jit
+def row_dots(own: tl.tensor, gathered: tl.tensor) -> tl.tensor:
+    """With more channels than lanes, each thread first sums its own, which is safe to fuse."""
+    return tl.sum(own * gathered if gathered.shape[2] > 32 else multiply(own, gathered), 2)
 
 
 @triton.jit

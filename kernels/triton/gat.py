@@ -10,12 +10,15 @@ from ._gat_nodes import Attention, Scorers, finish_gradients, score_nodes
 from ._launch import FEW_PROGRAMS, Launcher, ceil_div, scratch, wide_dtype
 from ._matrix import Matrix, describe, extent_of, list_neighbours, worth_listing
 from ._tiles import product_terms, sum_over_rows
-from ._walk import TILES, Lists, channel_block, edge_lists, walk_lists
+from ._walk import Lists, channel_block, edge_lists, walk_lists
 
 WIDEST_BLOCK = 64
-# ROWS, STEP, STAGES and WARPS.
-FLOAT64_TILE = 16, 16, 1, 4
-MATRIX_TILE = 64, 32, 2, 4
+# EDGES, ITEMS, BLOCK and WARPS, by BLOCK.
+TILES = {16: (4, 8, 16, 1), 32: (4, 8, 32, 1), 64: (4, 4, 64, 1)}
+# ROWS, STEP, STAGES, REGISTERS and WARPS. With 168 registers, three programs share a multiprocessor.
+FLOAT64_TILE = 16, 16, 1, 255, 4
+TARGET_TILE = 64, 32, 3, 168, 4
+SOURCE_TILE = 64, 32, 2, 255, 4
 
 
 def _attention(
@@ -53,11 +56,12 @@ def _walk(kernel: Launcher, lists: Lists, h: Tensor, *args: Any) -> None:
 def _sweep(kernel: Launcher, lists: Lists | None, matrix: Matrix, h: Tensor, *args: Any) -> None:
     """Covers the matrix, but for the tiles that `lists` have served."""
     batch, nodes, heads, channels = h.shape
-    rows, step, stages, warps = FLOAT64_TILE if h.dtype is torch.float64 else MATRIX_TILE
+    tile = SOURCE_TILE if kernel is _gat_matrix.differentiate_sources else TARGET_TILE
+    tile = FLOAT64_TILE if h.dtype is torch.float64 else tile
     block = channel_block(h, WIDEST_BLOCK)
     served = (None, 0) if lists is None else (lists.index, lists.capacity)
-    programs = batch * ceil_div(nodes, rows) * heads * (ceil_div(channels, block) or 1)
-    constants = product_terms(h), rows, step, block, stages, warps
+    programs = batch * ceil_div(nodes, tile[0]) * heads * (ceil_div(channels, block) or 1)
+    constants = product_terms(h), block, *tile
     kernel(programs, h, *args, matrix, *served, channels, *constants, extent=extent_of(h, matrix))
 
 
@@ -110,7 +114,7 @@ def gat_dense(
     attention = _attention(softmax, h, h.shape[1], mask, seed, negative_slope, dropout)
     matrix = describe(adj, mask, 1.0 if self_loops else None)
     scorers, lists = Scorers(att_src, att_dst, None), _sparse_rows(h, adj, matrix, False)
-    if lists or h.numel() > FEW_PROGRAMS * MATRIX_TILE[0] * WIDEST_BLOCK:
+    if lists or h.numel() > FEW_PROGRAMS * TARGET_TILE[0] * WIDEST_BLOCK:
         _score(h, attention, scorers)
         scorers = Scorers(None, None, None)
     if lists:

@@ -9,9 +9,11 @@ from ._gcn_nodes import Nodes, inner_gradient
 from ._launch import FEW_PROGRAMS, ceil_div, scratch, wide_dtype
 from ._matrix import Matrix, describe, extent_of, list_neighbours, sum_degrees, worth_listing
 from ._tiles import product_terms
-from ._walk import SCALAR_TILE, TILES, Lists, channel_block, edge_lists, walk_lists
+from ._walk import SCALAR_TILE, Lists, channel_block, edge_lists, walk_lists
 
 WIDEST_BLOCK = 256
+# EDGES, ITEMS, BLOCK and WARPS, by BLOCK.
+TILES = {16: (4, 8, 16, 1), 32: (4, 4, 32, 1), 64: (8, 2, 64, 1), 128: (4, 2, 128, 1), 256: (4, 1, 256, 1)}
 # ROWS, BLOCK, STEP, STAGES and WARPS.
 FLOAT64_TILE = 16, 16, 16, 1, 4
 SMALL_TILE = 64, 64, 32, 3, 4
