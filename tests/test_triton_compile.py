@@ -22,9 +22,9 @@ def variants():
     return importlib.import_module("tests.triton_variants")
 
 
-@pytest.mark.parametrize("target", ["90 float32 32", "80 bfloat16 64"])
+@pytest.mark.parametrize("target", ["80 float32 32", "90 float32 32", "90 bfloat16 64"])
 def test_every_kernel_compiles_within_shared_memory(variants, target):
-    """Between them the targets have both architectures, a half, and both widths of offset."""
+    """A target is an architecture, a dtype and the bits of an offset."""
     result = subprocess.run(
         [sys.executable, "-m", variants.__name__, *target.split()],
         cwd=Path(__file__).parents[1],

@@ -8,13 +8,14 @@ from torch import Tensor
 
 from ._launch import Bytes, Data, Launcher, Real, Size, Wide, ceil_div, program
 from ._tiles import INFINITY, as_bits, divide, present, rows_next, span
-from .topk import keep_top, row_tile
+from .topk import as_keys, keep_top, row_tile
 
 # In place of a distance: for a pair that is not allowed, and for a self-pair that takes `diagonal`.
 BARRED = tl.constexpr(-1.0)
 DIAGONAL = tl.constexpr(-2.0)
 # A graph's tiles each report their extremes. Beyond this many, torch reduces them first.
 MAX_REPORTS = tl.constexpr(256)
+FLAT_TILE = 2048, 4  # BLOCK and WARPS
 
 
 class Scaling(NamedTuple):
@@ -56,7 +57,8 @@ def _closeness(dist: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
 def _read_closeness(job: tl.tuple, column: tl.tensor) -> tl.tuple:
     scaling, _, start, length, low, high = job
     dist = tl.load(rows_next(scaling.dist + start, column), column < length.to(column.dtype), other=BARRED)
-    return _closeness(dist, low, high), ~(dist < 0)
+    closeness = _closeness(dist, low, high)
+    return closeness, as_keys(closeness, ~(dist < 0))
 
 
 @triton.jit
@@ -79,8 +81,8 @@ def scale_small_graph(
     pair = tl.arange(0, 1024)[None, None, :]
     for start in range(0, pairs, 1024):
         job = scaling, out, graph * pairs + start, pairs - start, low, high
-        closeness, allowed = _read_closeness(job, pair)
-        _write_closeness(job, pair, closeness, allowed)
+        closeness = _read_closeness(job, pair)[0]
+        _write_closeness(job, pair, closeness, ~(closeness < 0))
 
 
 @Launcher
@@ -123,9 +125,8 @@ def scale(out: Tensor, scaling: Scaling, top_k: int | None) -> None:
     if scaling.tiles > MAX_REPORTS.value:
         scaling = scaling._replace(reports=scaling.reports.amax(1), tiles=1)
     if top_k is None:
-        _scale(
-            batch * ceil_div(rows * columns, 2048), out, scaling, rows * columns, 2048, 4, extent=out.numel()
-        )
+        programs = batch * ceil_div(rows * columns, FLAT_TILE[0])
+        _scale(programs, out, scaling, rows * columns, *FLAT_TILE, extent=out.numel())
     else:
         tile = row_tile(columns)
         programs = batch * ceil_div(rows, tile[1])

@@ -33,7 +33,12 @@ def _limit(keys: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _as_keys(values: tl.tensor, allowed: tl.tensor) -> tl.tensor:
+def _barring(keys: tl.tensor, allowed: tl.tensor) -> tl.tensor:
+    return tl.where(allowed, keys, -_limit(keys) - 1)
+
+
+@triton.jit
+def as_keys(values: tl.tensor, allowed: tl.tensor) -> tl.tensor:
     """Integers in the order of the values, with both zeros equal and every NaN on top."""
     wide = widen(values)
     bits = as_bits(wide)
@@ -41,7 +46,7 @@ def _as_keys(values: tl.tensor, allowed: tl.tensor) -> tl.tensor:
     # Without a half's padding bits, a bisection has fewer steps to make.
     shifted = magnitude >> (wide.dtype.fp_mantissa_width - values.dtype.fp_mantissa_width)
     keys = tl.where(magnitude >= _limit(bits), _limit(bits), tl.where(bits < 0, -shifted, shifted))
-    return tl.where(allowed, keys, -_limit(bits) - 1)
+    return _barring(keys, allowed)
 
 
 @triton.jit
@@ -75,10 +80,8 @@ def _count(
     if STREAMED:
         counts = tl.zeros((keys.shape[1], keys.shape[2]), column.dtype)
         for start in range(0, columns, keys.shape[0] * keys.shape[2]):
-            values, allowed = read(job, start + column)
-            counts += tl.sum(
-                _reaches(_as_keys(values, allowed), start + column, threshold, cut).to(tl.int32), 0
-            )
+            reached = _reaches(read(job, start + column)[1], start + column, threshold, cut)
+            counts += tl.sum(reached.to(tl.int32), 0)
     else:
         counts = tl.sum(_reaches(keys, column, threshold, cut).to(tl.int32), 0)
     return tl.sum(counts, 1)
@@ -109,7 +112,7 @@ def keep_top(
     LANES: tl.constexpr,
     STREAMED: tl.constexpr,
 ) -> None:
-    """`read(job, column)` gives values and which are allowed; `write(job, column, values, kept)` stores them.
+    """`read(job, column)` gives values and their keys; `write(job, column, values, kept)` stores them.
 
     Tiles are [CHUNKS, rows, LANES]. A row too long for one is STREAMED: read again for each count.
     """
@@ -118,13 +121,11 @@ def keep_top(
         column = column.to(columns.dtype)
     else:
         k, columns = k.to(tl.int32), columns.to(tl.int32)
-    values, allowed = read(job, column)
-    keys = _as_keys(values, allowed)
+    values, keys = read(job, column)
     if STREAMED:
         # Each place's largest key over the whole row: their threshold is close below the row's own.
         for start in range(CHUNKS * LANES, columns, CHUNKS * LANES):
-            values, allowed = read(job, start + column)
-            keys = tl.maximum(keys, _as_keys(values, allowed))
+            keys = tl.maximum(keys, read(job, start + column)[1])
     rows = job, keys, column, columns
 
     high = _row_max(keys) + 1
@@ -148,8 +149,8 @@ def keep_top(
 
     if STREAMED:
         for start in range(0, columns, CHUNKS * LANES):
-            values, allowed = read(job, start + column)
-            write(job, start + column, values, _reaches(_as_keys(values, allowed), start + column, low, cut))
+            values, keys = read(job, start + column)
+            write(job, start + column, values, _reaches(keys, start + column, low, cut))
     else:
         write(job, column, values, _reaches(keys, column, low, cut))
 
@@ -159,12 +160,12 @@ def _read(job: tl.tuple, column: tl.tensor) -> tl.tuple:
     adj, _, _, column_mask, edge_mask, graph_start, row_start, length, real = job
     inside = column < length.to(column.dtype)
     values = tl.load(rows_next(adj + row_start, column), inside, other=0.0)
-    allowed = inside & real
+    keys = as_keys(values, inside & real)
     if present(column_mask):
-        allowed &= tl.load(rows_next(column_mask + graph_start, column), inside, other=0) != 0
+        keys = _barring(keys, tl.load(rows_next(column_mask + graph_start, column), inside, other=0))
     if present(edge_mask):
-        allowed &= tl.load(rows_next(edge_mask + row_start, column), inside, other=0) != 0
-    return values, allowed
+        keys = _barring(keys, tl.load(rows_next(edge_mask + row_start, column), inside, other=0))
+    return values, keys
 
 
 @triton.jit
@@ -215,21 +216,8 @@ def keep_largest(
     batch, rows, columns = adj.shape
     tile = row_tile(columns)
     programs = ceil_div(batch * rows, tile[1]) if columns else 0
-    _keep_largest(
-        programs,
-        adj,
-        out,
-        kept,
-        row_mask,
-        column_mask,
-        edge_mask,
-        batch * rows,
-        rows,
-        columns,
-        k,
-        *tile,
-        extent=adj.numel(),
-    )
+    arguments = adj, out, kept, row_mask, column_mask, edge_mask, batch * rows, rows, columns, k
+    _keep_largest(programs, *arguments, *tile, extent=adj.numel())
 
 
 @Launcher
