@@ -110,6 +110,7 @@ def _scale_and_keep_top(
     ROWS: tl.constexpr,
     LANES: tl.constexpr,
     STREAMED: tl.constexpr,
+    REGISTERS: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
     blocks = tl.cdiv(rows, ROWS)

@@ -10,19 +10,21 @@ from ._launch import Data, Flags, Launcher, Size, Width, ceil_div, program
 from ._tiles import as_bits, is_real, present, rows_next, widen
 
 LONGEST_IN_REGISTERS = 8192
+REGISTERS = 64, 128  # a thread's, for up to 16 entries and for more
 # Up to this k, stepping down through a row's values is quicker than bisecting them.
 FEW = tl.constexpr(16)
 
 
 @functools.cache
-def _tile(bits: int) -> tuple[int, int, int, bool, int]:
+def _tile(bits: int) -> tuple[int, ...]:
     width = min(1 << bits, LONGEST_IN_REGISTERS)
     lanes = max(8, width // 32 if width > 512 else width // 16)
-    return width // lanes, max(1, 32 // lanes), lanes, width < 1 << bits, max(1, lanes // 32)
+    chunks = width // lanes
+    return chunks, max(1, 32 // lanes), lanes, width < 1 << bits, REGISTERS[chunks > 16], max(1, lanes // 32)
 
 
-def row_tile(columns: int) -> tuple[int, int, int, bool, int]:
-    """CHUNKS, ROWS, LANES, STREAMED and WARPS. LANES threads share a row, each with CHUNKS of its entries."""
+def row_tile(columns: int) -> tuple[int, ...]:
+    """CHUNKS, ROWS, LANES, STREAMED, REGISTERS and WARPS. Each of a row's LANES holds CHUNKS entries."""
     return _tile(min(max((columns - 1).bit_length(), 6), LONGEST_IN_REGISTERS.bit_length()))
 
 
@@ -30,11 +32,6 @@ def row_tile(columns: int) -> tuple[int, int, int, bool, int]:
 def _limit(keys: tl.tensor) -> tl.tensor:
     """NaN's key. Those of allowed entries are no further from 0."""
     return tl.full((), 0x7FF0000000000001 if keys.dtype == tl.int64 else 0x7F800001, keys.dtype)
-
-
-@triton.jit
-def _barring(keys: tl.tensor, allowed: tl.tensor) -> tl.tensor:
-    return tl.where(allowed, keys, -_limit(keys) - 1)
 
 
 @triton.jit
@@ -46,7 +43,7 @@ def as_keys(values: tl.tensor, allowed: tl.tensor) -> tl.tensor:
     # Without a half's padding bits, a bisection has fewer steps to make.
     shifted = magnitude >> (wide.dtype.fp_mantissa_width - values.dtype.fp_mantissa_width)
     keys = tl.where(magnitude >= _limit(bits), _limit(bits), tl.where(bits < 0, -shifted, shifted))
-    return _barring(keys, allowed)
+    return tl.where(allowed, keys, -_limit(keys) - 1)
 
 
 @triton.jit
@@ -160,12 +157,15 @@ def _read(job: tl.tuple, column: tl.tensor) -> tl.tuple:
     adj, _, _, column_mask, edge_mask, graph_start, row_start, length, real = job
     inside = column < length.to(column.dtype)
     values = tl.load(rows_next(adj + row_start, column), inside, other=0.0)
-    keys = as_keys(values, inside & real)
-    if present(column_mask):
-        keys = _barring(keys, tl.load(rows_next(column_mask + graph_start, column), inside, other=0))
-    if present(edge_mask):
-        keys = _barring(keys, tl.load(rows_next(edge_mask + row_start, column), inside, other=0))
-    return values, keys
+    reach = tl.where(real, length, 0).to(column.dtype) + tl.zeros(values.shape, column.dtype)
+    if present(column_mask) | present(edge_mask):
+        allowed = tl.load(
+            rows_next(column_mask + graph_start, column), inside & present(column_mask), other=1
+        )
+        allowed &= tl.load(rows_next(edge_mask + row_start, column), inside & present(edge_mask), other=1)
+        # Touching the values here keeps the assembler from waiting for some loads before it issues the rest.
+        values, reach = tl.where(allowed, values, tl.zeros_like(values)), tl.where(allowed, reach, 0)
+    return values, as_keys(values, column < reach)
 
 
 @triton.jit
@@ -194,6 +194,7 @@ def _keep_largest(
     ROWS: tl.constexpr,
     LANES: tl.constexpr,
     STREAMED: tl.constexpr,
+    REGISTERS: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
     row = program(first) * ROWS + tl.arange(0, ROWS)[None, :, None]
