@@ -10,7 +10,6 @@ from ._launch import Data, Flags, Launcher, Size, Width, ceil_div, program
 from ._tiles import as_bits, is_real, present, rows_next, widen
 
 LONGEST_IN_REGISTERS = 8192
-REGISTERS = 64, 128  # a thread's, for up to 16 entries and for more
 # Up to this k, stepping down through a row's values is quicker than bisecting them.
 FEW = tl.constexpr(16)
 
@@ -19,8 +18,9 @@ FEW = tl.constexpr(16)
 def _tile(bits: int) -> tuple[int, ...]:
     width = min(1 << bits, LONGEST_IN_REGISTERS)
     lanes = max(8, width // 32 if width > 512 else width // 16)
-    chunks = width // lanes
-    return chunks, max(1, 32 // lanes), lanes, width < 1 << bits, REGISTERS[chunks > 16], max(1, lanes // 32)
+    chunks, streamed = width // lanes, width < 1 << bits
+    registers = 255 if streamed else 128 if chunks > 16 else 64
+    return chunks, max(1, 32 // lanes), lanes, streamed, registers, max(1, lanes // 32)
 
 
 def row_tile(columns: int) -> tuple[int, ...]:
