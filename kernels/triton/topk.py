@@ -6,8 +6,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ._launch import Data, Flags, Launcher, Size, Width, ceil_div, program
-from ._tiles import as_bits, is_real, present, rows_next, widen
+from ._launch import Data, Flags, Launcher, Size, ceil_div, program
+from ._tiles import as_bits, is_real, present, rows_next, span, widen
 
 LONGEST_IN_REGISTERS = 8192
 # Up to this k, stepping down through a row's values is quicker than bisecting them.
@@ -223,12 +223,13 @@ def keep_largest(
 
 @Launcher
 def _keep_marked(
-    first: Size, values: Data, out: Data, kept: Flags, count: Width, BLOCK: tl.constexpr, WARPS: tl.constexpr
+    first: Size, values: Data, out: Data, kept: Flags, count: Size, BLOCK: tl.constexpr, WARPS: tl.constexpr
 ) -> None:
-    at = program(first) * BLOCK + tl.arange(0, BLOCK)
-    found, keep = tl.load(values + at, at < count), tl.load(kept + at, at < count) != 0
-    tl.store(out + at, tl.where(keep, found, tl.zeros_like(found)), at < count)
+    at, inside = span(program(first) * BLOCK, count, BLOCK)
+    found, keep = tl.load(values + at, inside), tl.load(kept + at, inside)
+    tl.store(out + at, tl.where(keep, found, tl.zeros_like(found)), inside)
 
 
 def keep_marked(values: Tensor, kept: Tensor, out: Tensor) -> None:
-    _keep_marked(ceil_div(values.numel(), 1024), values, out, kept, values.numel(), 1024, 4)
+    count = values.numel()
+    _keep_marked(ceil_div(count, 1024), values, out, kept, count, 1024, 8, extent=count)
