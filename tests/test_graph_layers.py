@@ -281,7 +281,7 @@ def test_what_is_not_supported_raises(name):
 @pytest.mark.parametrize("name", DENSE + LISTED)
 def test_training_follows_the_peer_s_loss_curve(device, name):
     x, graph = (each.to(device) for each in inputs_for(name, nodes=30))
-    labels = torch.randint(3, x.shape[:-1], device=device)
+    labels = torch.randint(3, x.shape[:-1]).to(device)
     curves = []
     for first, second in zip(both(name, 6, 16, device=device), both(name, 16, 3, device=device), strict=True):
         optimizer = torch.optim.SGD([*first.parameters(), *second.parameters()], lr=0.1, momentum=0.9)
