@@ -24,7 +24,9 @@ endif()
 include_directories(csrc)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi>")
 if(PYGRAPHNLP_SANITIZE)
-  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O1;-g1;-fsanitize=address,undefined;-fno-sanitize-recover=all>")
+  # Tracking the scope of every lambda would double the build's time.
+  set(sanitize -fsanitize=address,undefined -fno-sanitize-recover=all -fno-sanitize-address-use-after-scope)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O1;-g1;${sanitize}>")
   add_link_options(-fsanitize=address,undefined)
 endif()
 

@@ -20,8 +20,12 @@
 #pragma GCC diagnostic pop
 #endif
 
-#define PGN_INLINE inline __attribute__((always_inline))
+#ifdef __SANITIZE_ADDRESS__  // instrumenting every inlined copy takes the compiler minutes
+#define PGN_INLINE_LAMBDA
+#else
 #define PGN_INLINE_LAMBDA __attribute__((always_inline))
+#endif
+#define PGN_INLINE inline PGN_INLINE_LAMBDA
 
 namespace pgn {
 inline namespace PGN_ISA {

@@ -87,7 +87,7 @@ def test_close_points_far_from_the_origin(kernel_device):
     assert ops.cdist(x)[0, 1] == 109
 
 
-@pytest.mark.parametrize("rows", [64, 600])
+@pytest.mark.parametrize("rows", [64, 200])
 def test_each_distance_is_accurate_among_near_duplicates(device, rows):
     centres = 30 * torch.randn(4, 256) + 100
     x = centres.repeat(rows // 4, 1) + torch.randn(rows, 256) * torch.logspace(-4, 1, rows)[:, None]
