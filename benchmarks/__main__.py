@@ -21,21 +21,13 @@ PEERS = ("pytorch-crf", "torch-geometric", "rouge-score", "rouge-score-rs")
 
 
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks", description="Times pygraphnlp beside its peers."
-    )
-    parser.add_argument(
-        "families", nargs="*", metavar="FAMILY", help=f"of {', '.join(FAMILIES)} (default: all)"
-    )
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Times pygraphnlp beside its peers.")
+    parser.add_argument("families", nargs="*", metavar="FAMILY", help=f"of {', '.join(FAMILIES)} (default: all)")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument(
-        "--rr", type=Path, metavar="FILE", help="take sentences and lengths from an RR corpus file"
-    )
+    parser.add_argument("--rr", type=Path, metavar="FILE", help="take sentences and lengths from an RR corpus file")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write every peer's figures")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the speed-ups (.png, .svg or .pdf)")
-    parser.add_argument(
-        "--seconds", type=float, default=0.3, help="time spent on each case (default: %(default)s)"
-    )
+    parser.add_argument("--seconds", type=float, default=0.3, help="time spent on each case (default: %(default)s)")
     parser.add_argument("--no-compile", action="store_true", help="leave out the peers under torch.compile")
     parser.add_argument(
         "--warm",
@@ -90,25 +82,22 @@ def main(argv: list[str] | None = None) -> None:
     if options.warm:
         warm(cases, *options.warm)
         return
-    ceilings = Ceilings.measure(options.device)
+    hardware, ceilings = hardware_name(options.device), Ceilings.measure(options.device)
+    machine = {"hardware": hardware, **vars(ceilings), "versions": versions(*PEERS)}
     progress, results = Console(stderr=True, highlight=False, markup=False, soft_wrap=True), []
     for family, case in cases:
         with progress.status(f"{case.work}, {case.shape}"):
             results.append(measure(family, case, ceilings, options.seconds))
         progress.print(f"{len(results):3} {case.work}, {case.shape}: {results[-1].speedup:.1f}×")
+        if options.json:  # each time, so that a run cut short keeps what it has
+            report.write_json(options.json, machine, results)
     if not results:
         parser.error("nothing was measured")
 
-    hardware = hardware_name(options.device)
     console = Console(highlight=False, markup=False)
     console.width = console.width if console.is_terminal else 160
-    console.print(
-        f"{hardware}: {ceilings.flops / 1e9:.0f} GFLOP/s in float32, {ceilings.bandwidth / 1e9:.0f} GB/s"
-    )
+    console.print(f"{hardware}: {ceilings.flops / 1e9:.0f} GFLOP/s in float32, {ceilings.bandwidth / 1e9:.0f} GB/s")
     console.print(report.table(results))
-    if options.json:
-        machine = {"hardware": hardware, **vars(ceilings), "versions": versions(*PEERS)}
-        report.write_json(options.json, machine, results)
     if options.chart:
         report.write_chart(options.chart, hardware, results)
 

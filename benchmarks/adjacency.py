@@ -29,9 +29,7 @@ def cases(setting: Setting) -> Iterator[Case]:
     inputs: list[tuple[tuple[int, ...], Tensor | None]]
     inputs = [(shape, None) for shape in (GPU_SHAPES if setting.on_gpu else SHAPES)]
     if setting.from_corpus:
-        inputs = [
-            ((*mask.shape, 384), mask) for mask in (passage_mask(setting, batch) for batch in (1, 8, 32))
-        ]
+        inputs = [((*mask.shape, 384), mask) for mask in (passage_mask(setting, batch) for batch in (1, 8, 32))]
     for p in (1, 2):
         for (batch, nodes, width), mask in inputs:
             x = torch.randn(batch, nodes, width, device=setting.device, requires_grad=True)

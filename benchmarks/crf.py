@@ -40,9 +40,7 @@ def _lengths(shape: Shape, setting: Setting) -> Tensor:
     return torch.tensor(words)[torch.randint(len(words), (shape.batch,))].clamp(1, shape.length)
 
 
-def _loss_and_gradients(
-    layer: torch.nn.Module, emissions: Tensor, tags: Tensor, mask: Tensor
-) -> list[Tensor]:
+def _loss_and_gradients(layer: torch.nn.Module, emissions: Tensor, tags: Tensor, mask: Tensor) -> list[Tensor]:
     loss = -layer(emissions, tags, mask)
     leaves = emissions, layer.transitions, layer.start_transitions, layer.end_transitions
     return [loss, *torch.autograd.grad(loss, leaves)]  # type: ignore[arg-type]
@@ -63,9 +61,7 @@ def cases(setting: Setting) -> Iterator[Case]:
         emissions = torch.randn(*mask.shape, shape.tags, device=setting.device, requires_grad=True)
         tags = torch.randint(shape.tags, mask.shape, device=setting.device)
 
-        ours, peer = (
-            layer(shape.tags, shape.batch_first).to(setting.device) for layer in (CRF, torchcrf.CRF)
-        )
+        ours, peer = (layer(shape.tags, shape.batch_first).to(setting.device) for layer in (CRF, torchcrf.CRF))
         # As spread out as trained ones. The narrow initial transitions would let Viterbi skip most tags.
         torch.nn.init.normal_(peer.transitions)
         ours.load_state_dict(peer.state_dict())

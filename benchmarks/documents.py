@@ -20,9 +20,7 @@ def read_rr(path: Path) -> list[Document]:
         columns = line.split("\t")
         side = columns[3].strip().lower() if len(columns) >= 5 else None
         if side not in ("review", "reply"):
-            raise ValueError(
-                f"{path}, line {number}: expected five tab-separated columns, the fourth Review or Reply"
-            )
+            raise ValueError(f"{path}, line {number}: expected five tab-separated columns, the fourth Review or Reply")
         passage = documents[-1].review if side == "review" else documents[-1].rebuttal
         passage.append(_LAYOUT_MARKS.sub(" ", columns[0]).strip())
     complete = [document for document in documents if document.review and document.rebuttal]
@@ -34,10 +32,7 @@ def read_rr(path: Path) -> list[Document]:
 def generate(count: int = 130) -> list[Document]:
     """Made-up words at Zipf's frequencies, with the corpus's median lengths: 19 sentences of 16 words."""
     generator = random.Random(0)
-    words = [
-        "".join(generator.choices(string.ascii_lowercase, k=2 + rank.bit_length() // 2))
-        for rank in range(8000)
-    ]
+    words = ["".join(generator.choices(string.ascii_lowercase, k=2 + rank.bit_length() // 2)) for rank in range(8000)]
     pool = iter(generator.choices(words, [1 / rank for rank in range(1, len(words) + 1)], k=count * 2000))
 
     def length(median: int) -> int:

@@ -40,9 +40,7 @@ def _sharing_parameters(peer: Module, ours: Module) -> Module:
 
 def _random_graphs(mask: Tensor) -> Tensor:
     """Each real node hears from DEGREE other real nodes."""
-    allowed = (
-        mask[:, :, None] & mask[:, None, :] & ~torch.eye(mask.shape[1], dtype=torch.bool, device=mask.device)
-    )
+    allowed = mask[:, :, None] & mask[:, None, :] & ~torch.eye(mask.shape[1], dtype=torch.bool, device=mask.device)
     draws = torch.rand(allowed.shape, device=mask.device) * allowed
     chosen = draws.topk(min(DEGREE, mask.shape[1])).indices
     return torch.zeros_like(draws).scatter(-1, chosen, 1.0) * allowed
@@ -97,21 +95,15 @@ def _dense_cases(layers: Layers, setting: Setting, mask: Tensor, width_in: int) 
 
 def _sentence_graphs(setting: Setting, count: int) -> tuple[int, Tensor]:
     """A random tree over each sentence's words, with edges both ways, all in one list."""
-    sentences = [
-        sentence for document in setting.documents for sentence in document.review + document.rebuttal
-    ]
+    sentences = [sentence for document in setting.documents for sentence in document.review + document.rebuttal]
     lengths = torch.tensor([max(1, len(sentence.split())) for sentence in sentences[:count]])
     starts = (lengths.cumsum(0) - lengths).repeat_interleave(lengths)
     words = torch.arange(len(starts))
-    arcs = torch.stack([starts + (torch.rand(len(words)) * (words - starts)).long(), words])[
-        :, words > starts
-    ]
+    arcs = torch.stack([starts + (torch.rand(len(words)) * (words - starts)).long(), words])[:, words > starts]
     return len(words), torch.cat([arcs, arcs.flip(0)], dim=1)
 
 
-def _edge_list_cases(
-    layers: Layers, setting: Setting, nodes: int, edges: Tensor, width: int
-) -> Iterator[Case]:
+def _edge_list_cases(layers: Layers, setting: Setting, nodes: int, edges: Tensor, width: int) -> Iterator[Case]:
     x, edge_index = (
         torch.randn(nodes, width, device=setting.device, requires_grad=True),
         edges.to(setting.device),

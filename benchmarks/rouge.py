@@ -90,14 +90,10 @@ def _id_cases(sentences: list[str], setting: Setting) -> Iterator[Case]:
         *counts, width = shape
         count = torch.Size(counts).numel()
         texts = (_passages(sentences, count, max(1, width // 24), seed) for seed in (0, 1))
-        padded = (
-            torch.nn.functional.pad(ids, (0, width - ids.shape[1])) for ids in RougeScorer([]).encode(*texts)
-        )
+        padded = (torch.nn.functional.pad(ids, (0, width - ids.shape[1])) for ids in RougeScorer([]).encode(*texts))
         return [ids.view(shape).to(setting.device) for ids in padded]
 
-    def case(
-        work: str, op: Callable[..., Tensor], shape: tuple[int, ...], **peers: Callable[..., Tensor]
-    ) -> Case:
+    def case(work: str, op: Callable[..., Tensor], shape: tuple[int, ...], **peers: Callable[..., Tensor]) -> Case:
         ids = sides(*shape)
         calls: dict[str, Any] = {f"torch, {name}": partial(peer, *ids) for name, peer in peers.items()}
         if setting.compile:
@@ -116,9 +112,7 @@ def _id_cases(sentences: list[str], setting: Setting) -> Iterator[Case]:
         )
 
     for shape in (32, 40), (200_000, 64), (4096, 600):
-        yield case(
-            "rouge_n", ops.rouge_n, shape, comparing=plain.rouge_2_comparing, sorting=plain.rouge_2_sorting
-        )
+        yield case("rouge_n", ops.rouge_n, shape, comparing=plain.rouge_2_comparing, sorting=plain.rouge_2_sorting)
     yield case("rouge_n", ops.rouge_n, (2, 100_000), sorting=plain.rouge_2_sorting)
     for shape in (32, 40), (200_000, 64), (256, 512):
         yield case("rouge_l", ops.rouge_l, shape, rows=plain.rouge_l_by_rows)

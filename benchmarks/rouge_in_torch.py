@@ -17,9 +17,7 @@ def _bigrams(ids: Tensor) -> Tensor:
 
 def _scores(hits: Tensor, targets: Tensor, predictions: Tensor) -> Tensor:
     recall_base, precision_base = ((keys > 0).sum(-1).clamp(min=1) for keys in (targets, predictions))
-    return torch.stack(
-        [hits / precision_base, hits / recall_base, 2 * hits / (recall_base + precision_base)], -1
-    )
+    return torch.stack([hits / precision_base, hits / recall_base, 2 * hits / (recall_base + precision_base)], -1)
 
 
 def _earlier_copies(keys: Tensor) -> Tensor:
@@ -64,9 +62,7 @@ def shared_product(a: Tensor, b: Tensor) -> Tensor:
     ranks = (ordered.values.diff(prepend=ordered.values[:, :1]) != 0).cumsum(1)
     columns = torch.empty_like(ranks).scatter_(1, ordered.indices, ranks).view(keys.shape)
     width = _padded_count(ranks)
-    incidence = keys.new_zeros((*keys.shape[:2], width), dtype=torch.half).scatter_(
-        2, columns, (keys > 0).half()
-    )
+    incidence = keys.new_zeros((*keys.shape[:2], width), dtype=torch.half).scatter_(2, columns, (keys > 0).half())
     return incidence[:, : a.shape[1]] @ incidence[:, a.shape[1] :].mT
 
 
@@ -82,9 +78,7 @@ def _next_row(lengths: Tensor, token: Tensor, predictions: Tensor) -> Tensor:
     return torch.maximum(lengths, pad(lengths, (1, -1)) + matches).cummax(-1).values
 
 
-def rouge_l_by_rows(
-    targets: Tensor, predictions: Tensor, next_row: Callable[..., Tensor] = _next_row
-) -> Tensor:
+def rouge_l_by_rows(targets: Tensor, predictions: Tensor, next_row: Callable[..., Tensor] = _next_row) -> Tensor:
     lengths = torch.zeros_like(predictions, dtype=torch.int32)
     for token in targets.T.contiguous():
         lengths = next_row(lengths, token[:, None], predictions)

@@ -105,9 +105,7 @@ def main(arguments: list[str] | None = None) -> None:
             save_tiny_bert(encoder)
         tokenizer = AutoTokenizer.from_pretrained(encoder)
         model = BertCrfTagger.from_pretrained(encoder, id2label=dict(enumerate(LABELS)))
-        examples = [
-            labelled(frame, DAY=day, CITY=city) for frame in FRAMES for day in DAYS for city in CITIES
-        ]
+        examples = [labelled(frame, DAY=day, CITY=city) for frame in FRAMES for day in DAYS for city in CITIES]
         train(model, tokenizer, examples, rate=1e-4 if options.encoder else 1e-2)
         model.save_pretrained(output)
         tokenizer.save_pretrained(output)

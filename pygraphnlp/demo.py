@@ -48,9 +48,7 @@ def describe(review: list[str], rebuttal: list[str]) -> Iterator[str]:
         """Each review sentence's heaviest links into the rebuttal, from `[review, rebuttal]` weights."""
         values, columns = (part[:, :most].tolist() for part in weights.sort(descending=True, stable=True))
         for row in range(count):
-            links = [
-                f"A{j} {value:.2f}" for value, j in zip(values[row], columns[row], strict=True) if value > 0
-            ]
+            links = [f"A{j} {value:.2f}" for value, j in zip(values[row], columns[row], strict=True) if value > 0]
             yield f"  {names[row]:<5} {'   '.join(links) or '-'}"
 
     scorer = RougeScorer(["rouge2"])
@@ -82,9 +80,7 @@ def describe(review: list[str], rebuttal: list[str]) -> Iterator[str]:
     yield from strongest(similarity, 1)
 
     # A tag is the review sentence being answered, and the last tag is none. Answers tend to keep the review's order.
-    emissions = torch.nn.functional.pad(
-        8 * (rouge[..., 2] + l2[:count, count:] * similarity).T, (0, 1), value=2
-    )[None]
+    emissions = torch.nn.functional.pad(8 * (rouge[..., 2] + l2[:count, count:] * similarity).T, (0, 1), value=2)[None]
     transitions = -torch.ones(count + 1, count + 1).tril(-1)
     transitions[-1] = 0
     tags, _ = ops.crf_viterbi(emissions, transitions)

@@ -48,9 +48,7 @@ def _describe_any_script(character: str) -> tuple[Any, str]:
 
 def _describe_as_rouge_score(character: str) -> tuple[Any, str]:
     # All are separators, but İ and the Kelvin sign leave an ASCII letter behind when lowered.
-    return core.CharacterRole.separator, "".join(
-        part if part.isascii() else " " for part in character.lower()
-    )
+    return core.CharacterRole.separator, "".join(part if part.isascii() else " " for part in character.lower())
 
 
 def _porter_stemmer() -> Callable[[str], str]:
@@ -170,9 +168,7 @@ class RougeScorer:
         self, score: Callable[..., Any], targets: Iterable[str], predictions: Iterable[str], doubles: bool
     ) -> dict[str, Tensor]:
         targets, predictions = _as_list("targets", targets), _as_list("predictions", predictions)
-        return self._by_view(
-            lambda types, view: score(types, map(view, targets), map(view, predictions), doubles)
-        )
+        return self._by_view(lambda types, view: score(types, map(view, targets), map(view, predictions), doubles))
 
     def _by_view(self, score: Callable[[list[str], Callable[[str], Any]], dict[str, Any]]) -> dict[str, Any]:
         """Scores "rougeLsum" apart, as a text's sentences need not have the tokens that it has as a whole."""

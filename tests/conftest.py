@@ -57,9 +57,7 @@ def kernel_device(request, monkeypatch):
         if family in _backends.CUDA_FAMILIES:
             return _backends.Backend("CUDA on the host", emulation.cuda_module())
         pytest.importorskip("triton")
-        return _backends.Backend(
-            "Triton interpreter", importlib.import_module(f"pygraphnlp.kernels.{family}")
-        )
+        return _backends.Backend("Triton interpreter", importlib.import_module(f"pygraphnlp.kernels.{family}"))
 
     monkeypatch.setattr(_backends, "loaded", {})
     monkeypatch.setattr(_backends, "load", load)

@@ -38,9 +38,7 @@ def is_float(value):
 
 def moved(arguments, device, dtype=None):
     return {
-        name: value.to(device, dtype if is_float(value) else None)
-        if isinstance(value, torch.Tensor)
-        else value
+        name: value.to(device, dtype if is_float(value) else None) if isinstance(value, torch.Tensor) else value
         for name, value in arguments.items()
     }
 
@@ -62,9 +60,7 @@ def run(function, arguments, frozen=()):
 def assert_near(actual, expected, tolerance, what=""):
     """Below a norm of 1 the error counts as absolute: a gradient may be a sum that cancels to 0."""
     assert actual.shape == expected.shape, what
-    error = (actual.cpu().double() - expected.cpu().double()).norm() / expected.cpu().double().norm().clamp(
-        min=1
-    )
+    error = (actual.cpu().double() - expected.cpu().double()).norm() / expected.cpu().double().norm().clamp(min=1)
     assert error <= tolerance, f"{what} is off by {error:.1e}"
 
 

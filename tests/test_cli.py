@@ -88,7 +88,5 @@ def test_demo_needs_both_files(demo):
     ],
 )
 def test_imports_stay_light(code, absent):
-    loaded = subprocess.check_output(
-        [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], text=True
-    )
+    loaded = subprocess.check_output([sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], text=True)
     assert not set(absent.split()) & set(loaded.split())

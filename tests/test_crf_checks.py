@@ -92,9 +92,7 @@ def test_each_op_runs_its_kernels(kernel_device, monkeypatch):
     module, ran = _backends.for_tensor("crf", chain.emissions).module, []
     for name in ("crf_best_paths", "crf_posteriors", "crf_forward", "crf_backward"):
         kernel = getattr(module, name)
-        monkeypatch.setattr(
-            module, name, lambda *args, kernel=kernel: (ran.append(kernel.__name__), kernel(*args))
-        )
+        monkeypatch.setattr(module, name, lambda *args, kernel=kernel: (ran.append(kernel.__name__), kernel(*args)))
     results(ops, chain, random_tags(chain))
     assert ran == ["crf_best_paths", "crf_best_paths", "crf_posteriors", "crf_forward", "crf_backward"]
 

@@ -68,9 +68,7 @@ def test_small_cases_match_brute_force_to_one_part_in_a_million(device):
     for _ in range(50):
         crf = CRF(5, batch_first=True)
         emissions, tags, mask = batch_for(crf, 1, 3)
-        _, scores = every_path(
-            Chain(emissions, crf.transitions, crf.start_transitions, crf.end_transitions, mask), 0
-        )
+        _, scores = every_path(Chain(emissions, crf.transitions, crf.start_transitions, crf.end_transitions, mask), 0)
         expected = scores[tuple(tags[mask].tolist())] - math.log(sum(map(math.exp, scores.values())))
         result = crf.to(device)(emissions.to(device), tags.to(device), mask.to(device))
         assert result.item() == pytest.approx(expected, rel=1e-6)
@@ -116,9 +114,7 @@ def test_a_bad_tag_is_named(kernel_device, tag):
     crf = CRF(3, batch_first=True).to(kernel_device)
     emissions, tags, _ = batch_for(crf)
     tags[2, 5] = tag
-    with pytest.raises(
-        ValueError, match=rf"tags must be in \[0, 3\).* got {tag} in sequence 2 at position 5"
-    ):
+    with pytest.raises(ValueError, match=rf"tags must be in \[0, 3\).* got {tag} in sequence 2 at position 5"):
         crf(emissions, tags)
 
 
@@ -132,18 +128,14 @@ def test_masked_and_ignored_steps_are_removed(device, pattern):
     for reduction in REDUCTIONS:
         expected = crf(emissions[kept], tags[kept], reduction=reduction)
         for junk, given_mask in [(4, mask), (-100, mask), (-100, None), (-100, torch.ones_like(mask))]:
-            assert torch.equal(
-                crf(emissions, tags.masked_fill(mask == 0, junk), given_mask, reduction), expected
-            )
+            assert torch.equal(crf(emissions, tags.masked_fill(mask == 0, junk), given_mask, reduction), expected)
 
 
 def test_a_row_of_ignored_labels_adds_nothing(device):
     crf = CRF(4, batch_first=True, ignore_index=2**20).to(device)
     emissions, tags, mask = batch_for(crf, 2)
     tags[1] = 2**20
-    assert_close(
-        crf(emissions, tags, mask, "token_mean"), crf(emissions[:1], tags[:1], mask[:1], "token_mean"), 0
-    )
+    assert_close(crf(emissions, tags, mask, "token_mean"), crf(emissions[:1], tags[:1], mask[:1], "token_mean"), 0)
     assert crf(emissions[1:], tags[1:], reduction="token_mean") == 0
 
 

@@ -261,9 +261,7 @@ LAYOUTS = {
 def test_any_strides(kernel_device, layout):
     chain = random_chain(5, 6, 7, "holes").to(kernel_device)
     tags = random_tags(chain).to(kernel_device)
-    assert_close(
-        results(ops, chain.map(LAYOUTS[layout]), LAYOUTS[layout](tags)), results(ops, chain, tags), 0
-    )
+    assert_close(results(ops, chain.map(LAYOUTS[layout]), LAYOUTS[layout](tags)), results(ops, chain, tags), 0)
 
 
 def test_expanded_inputs(kernel_device):
@@ -321,12 +319,8 @@ def test_reductions_in_either_layout(kernel_device, reduction, batch_first):
         "mean": rows.mean(),
         "token_mean": rows.sum() / chain.mask.sum(),
     }
-    given = (
-        chain if batch_first else chain._replace(emissions=chain.emissions.transpose(0, 1), mask=chain.mask.T)
-    )
-    ours = likelihood(
-        ops, given, tags if batch_first else tags.T, reduction=reduction, batch_first=batch_first
-    )
+    given = chain if batch_first else chain._replace(emissions=chain.emissions.transpose(0, 1), mask=chain.mask.T)
+    ours = likelihood(ops, given, tags if batch_first else tags.T, reduction=reduction, batch_first=batch_first)
     found = [[x, *torch.autograd.grad(x.square().sum(), chain[:4])] for x in (ours, expected[reduction])]
     assert_close(*found, 1e-6)
 
@@ -348,8 +342,6 @@ def test_ignore_index_masks_its_position(kernel_device):
     ids=["likelihood", "marginals"],
 )
 def test_gradcheck(device, op):
-    chain = random_chain(2, 4, 3, dtype=torch.float64)._replace(
-        mask=torch.tensor([[1, 0, 1, 1], [0, 1, 1, 0]])
-    )
+    chain = random_chain(2, 4, 3, dtype=torch.float64)._replace(mask=torch.tensor([[1, 0, 1, 1], [0, 1, 1, 0]]))
     chain = chain.to(device).leaves()
     assert torch.autograd.gradcheck(lambda *floats: op(Chain(*floats, chain.mask)), chain[:4], fast_mode=True)

@@ -101,9 +101,7 @@ def test_onnx_gives_the_same_tags_at_other_lengths(tmp_path, dynamo, batch_first
     model, path, axes = Tagger(batch_first).eval(), tmp_path / "tagger.onnx", {0: "rows", 1: "columns"}
     names = ["features", "mask"]
     dynamic = {"dynamic_shapes": (axes, axes)} if dynamo else {"dynamic_axes": dict.fromkeys(names, axes)}
-    torch.onnx.export(
-        model, inputs(3, 7, "cpu", batch_first), path, input_names=names, dynamo=dynamo, **dynamic
-    )
+    torch.onnx.export(model, inputs(3, 7, "cpu", batch_first), path, input_names=names, dynamo=dynamo, **dynamic)
     session = runtime.InferenceSession(path)
     for sizes in [(1, 1), (2, 4), (5, 40)]:
         batch = inputs(*sizes, "cpu", batch_first)

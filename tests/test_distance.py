@@ -32,9 +32,7 @@ def test_matches_reference(kernel_device, name, p, dtype):
 
 @each_op
 @each_p
-@pytest.mark.parametrize(
-    "shape", [(1, 2, 1), (3, 65, 130), (1, 150, 33), (2, 47, 1100), (40, 9, 64), (1, 300, 3)]
-)
+@pytest.mark.parametrize("shape", [(1, 2, 1), (3, 65, 130), (1, 150, 33), (2, 47, 1100), (40, 9, 64), (1, 300, 3)])
 def test_sizes_that_span_tiles(device, name, p, shape):
     batch, rows, width = shape
     x, y = torch.randn(shape), torch.randn(batch, rows // 2 + 40, width)

@@ -109,9 +109,7 @@ def test_scores_far_apart(kernel_device, name):
     arguments |= {"h": (arguments["h"] * 2).round(), "att_src": (arguments["att_src"] * 300).round()}
     arguments |= {"att_dst": (arguments["att_dst"] * 3000).round(), "negative_slope": 0.25}
     actual = getattr(ops, name)(**moved(arguments, kernel_device))
-    torch.testing.assert_close(
-        actual.cpu(), getattr(reference, name)(**moved(arguments, "cpu", torch.float64)).float()
-    )
+    torch.testing.assert_close(actual.cpu(), getattr(reference, name)(**moved(arguments, "cpu", torch.float64)).float())
 
 
 @each_op
@@ -145,9 +143,7 @@ def test_dropout_is_fair_and_follows_the_generator(device):
     att = torch.zeros(2, nodes, device=device)
 
     def weights(dropout=rate):
-        return (
-            ops.gat_aggregate(h, torch.ones(nodes, nodes, device=device), att, att, dropout=dropout) * nodes
-        )
+        return ops.gat_aggregate(h, torch.ones(nodes, nodes, device=device), att, att, dropout=dropout) * nodes
 
     torch.manual_seed(3)
     first, second = weights(), weights()

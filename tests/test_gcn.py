@@ -38,9 +38,7 @@ def test_matches_reference(kernel_device, name, dtype):
 
 @each_op
 @pytest.mark.parametrize("density", [0, 0.03, 1])
-@pytest.mark.parametrize(
-    "shape", [(1, 1, 1), (3, 70, 129), (1, 200, 16), (1, 67, 300), (33, 10, 64), (1, 530, 7)]
-)
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 70, 129), (1, 200, 16), (1, 67, 300), (33, 10, 64), (1, 530, 7)])
 def test_sizes_that_span_tiles(device, name, density, shape):
     batch, nodes, channels = shape
     arguments = {"h": torch.randn(shape), "bias": torch.randn(channels), **AS_A_LAYER}
@@ -70,9 +68,7 @@ def test_any_mix_of_options(kernel_device, name, shape, density, activation, cho
     options |= graph_arguments(name, batch, nodes, density)
     if "variant" in chosen:
         options |= {"adj": options["adj"][0]} if "adj" in options else {"keep_loops": True}
-    assert_matches_reference(
-        name, kernel_device, torch.float64, h=torch.randn(shape), activation=activation, **options
-    )
+    assert_matches_reference(name, kernel_device, torch.float64, h=torch.randn(shape), activation=activation, **options)
 
 
 def test_plain_aggregation_is_a_matrix_product(kernel_device):
@@ -99,9 +95,7 @@ def test_a_directed_graph_means_the_same_in_both_forms(kernel_device):
     h, adj = torch.randn(8, 4, device=kernel_device), random_adjacency(8, 8).to(kernel_device)
     target, source = adj.nonzero().T
     for module in (ops, reference):
-        listed = module.gcn_aggregate_edges(
-            h, torch.stack([source, target]), adj[target, source], **AS_A_LAYER
-        )
+        listed = module.gcn_aggregate_edges(h, torch.stack([source, target]), adj[target, source], **AS_A_LAYER)
         torch.testing.assert_close(listed, module.gcn_aggregate(h, adj, **AS_A_LAYER))
 
 

@@ -87,9 +87,7 @@ def test_a_second_derivative_is_right_or_refused(device, name):
 def test_torch_func_and_forward_mode(name):
     function, leaves = as_function(name, moved(sample(name), "cpu", torch.float64))
     expected = torch.autograd.grad(function(*leaves).square().sum(), leaves[0])[0]
-    torch.testing.assert_close(
-        torch.func.grad(lambda *args: function(*args).square().sum())(*leaves), expected
-    )
+    torch.testing.assert_close(torch.func.grad(lambda *args: function(*args).square().sum())(*leaves), expected)
     assert torch.autograd.gradcheck(function, leaves, check_forward_ad=True, check_backward_ad=False)
 
 
@@ -97,9 +95,7 @@ def test_torch_func_and_forward_mode(name):
 @pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, needs_cuda])])
 def test_opcheck_and_compile(where, name):
     arguments = moved(sample(name), where)
-    trained = {
-        key: value.clone().requires_grad_() if is_float(value) else value for key, value in arguments.items()
-    }
+    trained = {key: value.clone().requires_grad_() if is_float(value) else value for key, value in arguments.items()}
     torch.library.opcheck(getattr(torch.ops.pygraphnlp, name).default, (), trained)
 
     torch.compiler.reset()
@@ -133,9 +129,7 @@ def test_autocast_changes_nothing(device, name):
 @each_op
 def test_any_strides(kernel_device, name):
     arguments = moved(sample(name), kernel_device)
-    assert_same_results(
-        name, kernel_device, arguments, {key: scrambled(value) for key, value in arguments.items()}
-    )
+    assert_same_results(name, kernel_device, arguments, {key: scrambled(value) for key, value in arguments.items()})
 
 
 @each_op
@@ -176,9 +170,7 @@ def test_python_threads_and_forked_children():
     try:
         expected = [_call(*job) for job in jobs]
         with ThreadPoolExecutor(4) as pool:
-            torch.testing.assert_close(
-                list(pool.map(lambda job: _call(*job), jobs * 3)), expected * 3, rtol=0, atol=0
-            )
+            torch.testing.assert_close(list(pool.map(lambda job: _call(*job), jobs * 3)), expected * 3, rtol=0, atol=0)
         with multiprocessing.get_context("fork").Pool(2) as pool:
             torch.testing.assert_close(pool.starmap_async(_call, jobs).get(60), expected, rtol=0, atol=0)
     finally:

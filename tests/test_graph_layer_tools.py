@@ -41,9 +41,7 @@ def inputs(batch=3, nodes=9, width=16, device="cpu"):
         random_adjacency(batch, nodes, nodes),
         random_mask(batch, nodes),
     )
-    return tuple(
-        each.to(device) for each in (*tensors, random_edges(nodes, 4 * nodes), torch.randn(4 * nodes, 3))
-    )
+    return tuple(each.to(device) for each in (*tensors, random_edges(nodes, 4 * nodes), torch.randn(4 * nodes, 3)))
 
 
 def step(model, arguments):
@@ -57,9 +55,7 @@ def test_autocast_and_halves(device, dtype):
     expected = step(model, arguments)
     with torch.autocast(device, dtype):
         mixed = step(model, arguments)
-    halves = step(
-        model.to(dtype), [each.to(dtype) if each.is_floating_point() else each for each in arguments]
-    )
+    halves = step(model.to(dtype), [each.to(dtype) if each.is_floating_point() else each for each in arguments])
     for actual in (mixed, halves):
         assert actual[0].dtype == dtype
         assert_near(
@@ -152,9 +148,7 @@ def test_forked_pools_and_data_loader_workers():
 
 
 def _train_on_one_rank(rank, folder, model, batches):
-    torch.distributed.init_process_group(
-        "gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2
-    )
+    torch.distributed.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2)
     parallel = torch.nn.parallel.DistributedDataParallel(copy.deepcopy(model))
     for _ in range(2):  # an unused parameter shows only in the second step
         parallel.zero_grad()
@@ -166,7 +160,5 @@ def _train_on_one_rank(rank, folder, model, batches):
 def test_distributed_data_parallel(tmp_path):
     model, batches = Model(), [inputs(), inputs(2, 7)]
     torch.multiprocessing.spawn(_train_on_one_rank, (tmp_path, model, batches), nprocs=2)
-    expected = [
-        (one + other) / 2 for one, other in zip(*(step(model, batch)[1:] for batch in batches), strict=True)
-    ]
+    expected = [(one + other) / 2 for one, other in zip(*(step(model, batch)[1:] for batch in batches), strict=True)]
     torch.testing.assert_close(torch.load(tmp_path / "1.pt"), expected)

@@ -46,9 +46,7 @@ def results(layer, args, kwargs):
 
 
 def assert_same(ours, theirs, *args, **kwargs):
-    for place, (one, other) in enumerate(
-        zip(results(ours, args, kwargs), results(theirs, args, kwargs), strict=True)
-    ):
+    for place, (one, other) in enumerate(zip(results(ours, args, kwargs), results(theirs, args, kwargs), strict=True)):
         assert_near(one, other, 1e-5, f"result {place}")
 
 
@@ -74,9 +72,7 @@ def test_the_same_seed_gives_the_same_checkpoint_and_repr(name, in_channels, opt
         layers[-1](*inputs)
     ours, theirs = layers
     assert repr(ours) == repr(theirs)
-    assert list(map(repr, ours.children())) == [
-        repr(each) for each in theirs.children() if hasattr(each, "weight")
-    ]
+    assert list(map(repr, ours.children())) == [repr(each) for each in theirs.children() if hasattr(each, "weight")]
     assert list(ours.state_dict()) == list(theirs.state_dict())
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
 
@@ -167,10 +163,7 @@ def test_cached_gcn_keeps_its_first_graph_until_reset():
         {"heads": 2, "concat": False, "residual": True, "negative_slope": 0.5},
         {"heads": 2, "add_self_loops": False, "bias": False, "edge_dim": 3},
         {"heads": 2, "flow": "target_to_source", "edge_dim": 3},
-        *[
-            {"heads": 2, "edge_dim": 3, "fill_value": fill}
-            for fill in ("mean", "add", "min", "max", "mul", 0.5)
-        ],
+        *[{"heads": 2, "edge_dim": 3, "fill_value": fill} for fill in ("mean", "add", "min", "max", "mul", 0.5)],
         {"edge_dim": 3, "fill_value": torch.tensor([1.0, 2.0, 3.0])},
     ],
     ids=str,
@@ -187,9 +180,7 @@ def test_gat_matches(device, in_channels, options):
 @pytest.mark.parametrize("targets", [4, 12])
 @pytest.mark.parametrize("in_channels", [6, (6, 5)], ids=str)
 def test_bipartite_gat_matches(device, in_channels, targets):
-    ours, theirs = both(
-        "GATConv", in_channels, 4, heads=2, edge_dim=1, fill_value=1.0, residual=True, device=device
-    )
+    ours, theirs = both("GATConv", in_channels, 4, heads=2, edge_dim=1, fill_value=1.0, residual=True, device=device)
     sources, edges = torch.randn(9, 6), random_edges(9, 30, targets)
     features = torch.randn(targets, 6 if in_channels == 6 else 5)
     assert_same(ours, theirs, (sources, features), edges, torch.randn(30), return_attention_weights=True)

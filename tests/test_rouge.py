@@ -73,9 +73,7 @@ def test_known_values(kernel_device):
     targets, predictions = torch.tensor([[1, 2, 0, 1, 2, 3]]), torch.tensor([[0, 3, 1, 2, 0]])
     assert_gives(torch.tensor([[1 / 2, 1 / 4, 1 / 3]]), ops.rouge_n, kernel_device, targets, predictions, 0)
     assert_gives(torch.tensor([[2 / 3, 2 / 5, 1 / 2]]), ops.rouge_l, kernel_device, targets, predictions, 0)
-    assert_gives(
-        torch.tensor([[[3]]]), ops.shared_token_count, kernel_device, targets[None], predictions[None], 0
-    )
+    assert_gives(torch.tensor([[[3]]]), ops.shared_token_count, kernel_device, targets[None], predictions[None], 0)
 
 
 @given(id_sets(), st.integers(1, 5))

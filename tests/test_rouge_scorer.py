@@ -34,9 +34,7 @@ CORPUS = Path(__file__).parents[2] / "shared/data/rr/dev.txt"
 def make_texts(seed, count, longest, words=WORDS, gaps=GAPS):
     generator = random.Random(seed)
     return [
-        "".join(
-            generator.choice(words) + generator.choice(gaps) for _ in range(generator.randint(0, longest))
-        )
+        "".join(generator.choice(words) + generator.choice(gaps) for _ in range(generator.randint(0, longest)))
         for _ in range(count)
     ]
 
@@ -96,9 +94,7 @@ def test_named_tokenizer_equals_rouge_score_on_any_text(target, prediction):
 
 def test_every_character():
     characters = [chr(code) for code in (*range(0x20000), 0x2A700, 0xE0100, sys.maxunicode)]
-    not_letters = [
-        c for c in characters if c.isascii() or not (c.isalpha() or c.isdecimal() or c.isnumeric())
-    ]
+    not_letters = [c for c in characters if c.isascii() or not (c.isalpha() or c.isdecimal() or c.isnumeric())]
     for tokenizer, alphabet in ("rouge-score", characters), (None, [*not_letters, *"²½Ⅳ"]):
         text = " ".join(f"x{character}y" for character in alphabet)
         expected = " ".join(re.findall("[a-z0-9]+", text.lower()))
@@ -221,9 +217,7 @@ def test_types_can_change_and_repeat():
     }
 
 
-@pytest.mark.parametrize(
-    "options", [{"use_stemmer": True}, {"tokenizer": "rouge-score"}, {"tokenizer": Characters()}]
-)
+@pytest.mark.parametrize("options", [{"use_stemmer": True}, {"tokenizer": "rouge-score"}, {"tokenizer": Characters()}])
 def test_copies_score_alike(options):
     scorer, pair = RougeScorer(TYPES, **options), ("бег runs on", "бег running")
     for other in copy.deepcopy(scorer), pickle.loads(pickle.dumps(scorer)):

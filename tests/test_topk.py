@@ -22,9 +22,7 @@ def kept_columns(function, row, k, device, allowed=None):
 
 
 @each_dtype
-@pytest.mark.parametrize(
-    ("shape", "k"), [((2, 5, 5), 2), ((3, 37), 8), ((1, 3, 130), 17), ((1, 2, 700), 333)]
-)
+@pytest.mark.parametrize(("shape", "k"), [((2, 5, 5), 2), ((3, 37), 8), ((1, 3, 130), 17), ((1, 2, 700), 333)])
 def test_matches_reference(kernel_device, dtype, shape, k):
     assert_matches_reference("topk_sparsify", kernel_device, dtype, adj=torch.randn(shape), k=k)
 

@@ -85,9 +85,7 @@ def test_products_serve_points_far_from_the_origin(kernel_device, with_products,
 
 
 def test_products_leave_near_duplicates_to_the_differences(kernel_device, with_products, launches):
-    x = (30 * torch.randn(4, 64) + 100).repeat(20, 1) + torch.randn(80, 64) * torch.logspace(-4, 2, 80)[
-        :, None
-    ]
+    x = (30 * torch.randn(4, 64) + 100).repeat(20, 1) + torch.randn(80, 64) * torch.logspace(-4, 2, 80)[:, None]
     x[70] = x[5]
     results = assert_matches_reference("cdist", kernel_device, x=x)
     torch.testing.assert_close(results["out"].cpu().double(), reference.cdist(x.double()), rtol=2e-6, atol=0)
@@ -201,9 +199,7 @@ def test_gat_cuts_hubs_into_pieces(kernel_device, with_pieces, launches):
 
 @pytest.mark.parametrize(("searches", "kernel"), [(0, "_index_sorted"), (10**6, "_merge_runs")])
 @pytest.mark.parametrize(("sources", "targets", "count"), [(40, 300, 1100), (3, 5, 0), (0, 0, 0)])
-def test_edges_are_sorted_stably(
-    kernel_device, monkeypatch, launches, searches, kernel, sources, targets, count
-):
+def test_edges_are_sorted_stably(kernel_device, monkeypatch, launches, searches, kernel, sources, targets, count):
     monkeypatch.setattr(module("edges"), "MAX_SEARCHES", searches or -1)
     edge_index = random_edges(sources or 1, count, targets).to(kernel_device)
     for by_source, nodes in ((False, targets), (True, sources)):

@@ -144,8 +144,6 @@ def test_more_than_2_to_the_31_elements():
 
     x = torch.randn(2**19 + 2, 64, 64, device="cuda", dtype=torch.bfloat16)
     for name, call in calls.items():
-        for whole, alone in zip(
-            ends_of_results(call, x), ends_of_results(call, x[-2:].detach()), strict=True
-        ):
+        for whole, alone in zip(ends_of_results(call, x), ends_of_results(call, x[-2:].detach()), strict=True):
             assert_near(whole, alone, TOLERANCE[x.dtype], name)
         torch.cuda.empty_cache()

@@ -28,9 +28,7 @@ class Scaling(NamedTuple):
 
 
 @triton.jit
-def _save_extremes(
-    scaling: Scaling, graph: tl.tensor, saves: tl.tensor, low: tl.tensor, high: tl.tensor
-) -> None:
+def _save_extremes(scaling: Scaling, graph: tl.tensor, saves: tl.tensor, low: tl.tensor, high: tl.tensor) -> None:
     if present(scaling.extremes) & saves:
         tl.store(scaling.extremes + graph * 2, low)
         tl.store(scaling.extremes + graph * 2 + 1, high)
@@ -68,9 +66,7 @@ def _write_closeness(job: tl.tuple, column: tl.tensor, closeness: tl.tensor, kep
     rest = tl.where(closeness == DIAGONAL, scaling.diagonal, 0.0)
     tl.store(rows_next(out + start, column), tl.where(kept, closeness, rest), inside)
     if present(scaling.roles):
-        tl.store(
-            rows_next(scaling.roles + start, column), tl.where(kept, 2, tl.where(closeness < 0, 0, 1)), inside
-        )
+        tl.store(rows_next(scaling.roles + start, column), tl.where(kept, 2, tl.where(closeness < 0, 0, 1)), inside)
 
 
 @triton.jit
@@ -86,9 +82,7 @@ def scale_small_graph(
 
 
 @Launcher
-def _scale(
-    first: Size, out: Data, scaling: Scaling, pairs: Size, BLOCK: tl.constexpr, WARPS: tl.constexpr
-) -> None:
+def _scale(first: Size, out: Data, scaling: Scaling, pairs: Size, BLOCK: tl.constexpr, WARPS: tl.constexpr) -> None:
     blocks = tl.cdiv(pairs, BLOCK)
     graph, start = program(first) // blocks, program(first) % blocks * BLOCK
     pair, length = tl.arange(0, BLOCK)[None, None, :], tl.minimum(pairs - start, BLOCK).to(tl.int32)

@@ -107,9 +107,7 @@ def _extreme_shares(grad: Data, saved: Saved, graph: tl.tensor, pairs: Size) -> 
         to_low, lows = tl.sum(tl.load(sums, inside, 0.0)), tl.sum(tl.load(sums + 2, inside, 0.0))
         to_high, highs = tl.sum(tl.load(sums + 1, inside, 0.0)), tl.sum(tl.load(sums + 3, inside, 0.0))
     else:
-        to_low, to_high, lows, highs = _sum_piece(
-            grad, saved, graph, 0, tl.where(present(saved.extremes), pairs, 0)
-        )
+        to_low, to_high, lows, highs = _sum_piece(grad, saved, graph, 0, tl.where(present(saved.extremes), pairs, 0))
     low, high = _load_extremes(saved, graph)
     return low, high, to_low / lows, to_high / highs
 
@@ -193,7 +191,7 @@ def _pull_by_differences(
         weight = spread_rows(next_weight)
         others = spread_columns(next_others if P == 1 else finite(next_others), WARPS)
         next_weight, next_others = _load_others(job, start + STEP, STEP)
-        if P == 1:
+        if P == 1:  # noqa: SIM108 (a branch on a constant is compiled away)
             direction = (points > others).to(own.dtype) - (points < others).to(own.dtype)
         else:
             direction = points - others
@@ -234,13 +232,9 @@ def _pull(
         typical = tl.load(summary + 1, row_inside, other=INFINITY)
         pulled = typical != INFINITY
         centre_row = tl.min(tl.where(pulled, x_row, all_rows))
-        centre = tl.load(
-            x + centre_row * width + channel, channel_inside & (centre_row < all_rows), other=0.0
-        )
+        centre = tl.load(x + centre_row * width + channel, channel_inside & (centre_row < all_rows), other=0.0)
         centre = finite(widen(centre))[None, :]
-        offsets = tl.where(
-            pulled[:, None], widen(load_rows(x, x_row, row_inside, channel, width)) - centre, 0.0
-        )
+        offsets = tl.where(pulled[:, None], widen(load_rows(x, x_row, row_inside, channel, width)) - centre, 0.0)
         limit = MAX_OFFSET * typical
         if tl.min((tl.sum(offsets * offsets, 1) * across <= limit * limit).to(tl.int32)) != 0:
             total = offsets * tl.load(summary, row_inside, other=0.0)[:, None]
@@ -251,14 +245,10 @@ def _pull(
             return
 
     own = widen(load_rows(x, x_row, row_inside, channel, width))
-    store_rows(
-        out, x_row, row_inside, channel, width, _pull_by_differences(job, own, columns, P, STEP, WARPS)
-    )
+    store_rows(out, x_row, row_inside, channel, width, _pull_by_differences(job, own, columns, P, STEP, WARPS))
 
 
-def _one_side(
-    grad: Tensor, x: Tensor, y: Tensor, p: int, saved: Saved, sides: tuple[bool, bool], out: Tensor
-) -> None:
+def _one_side(grad: Tensor, x: Tensor, y: Tensor, p: int, saved: Saved, sides: tuple[bool, bool], out: Tensor) -> None:
     batch, rows, width = x.shape
     columns = y.shape[1]
     sizes, extent = (batch * rows, rows, columns), pair_extent(batch, rows, columns, width)

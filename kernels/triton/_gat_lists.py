@@ -57,16 +57,12 @@ def _edges(job: tl.tuple, step: tl.tensor, EDGES: tl.constexpr) -> tl.tuple:
     lists, walk, attention, edge_scores, head, real = job
     other, slot, exists, counts = follow(lists, walk, step, EDGES)
     counts = is_real(attention.mask, other, counts & real[None, :])
-    score = tl.load(
-        edge_scores + slot * attention.heads + head[None, :], counts & present(edge_scores), other=0.0
-    )
+    score = tl.load(edge_scores + slot * attention.heads + head[None, :], counts & present(edge_scores), other=0.0)
     return other, slot, exists, counts, score, other * attention.heads + head[None, :]
 
 
 @triton.jit
-def _dropout_slot(
-    lists: Lists, walk: Walk, attention: Attention, slot: tl.tensor, source: tl.tensor
-) -> tl.tensor:
+def _dropout_slot(lists: Lists, walk: Walk, attention: Attention, slot: tl.tensor, source: tl.tensor) -> tl.tensor:
     """In a matrix an edge's slot is its column."""
     return tl.where(lists.capacity > 0, source - (walk.graph * attention.sources)[None, :], slot)
 
@@ -106,9 +102,7 @@ def attend(
         source, slot, _, counts, raw, other_item = _edges(job, step, EDGES)
         raw += tl.load(attention.softmax + other_item, counts, other=0.0) + own_score
         features = gather(h, other_item * channels, counts, channel, channels)
-        highest, decay, weight = _raise_maximum(
-            highest, tl.where(counts, raw * leak(attention, raw), -INFINITY)
-        )
+        highest, decay, weight = _raise_maximum(highest, tl.where(counts, raw * leak(attention, raw), -INFINITY))
         weights = weights * decay[None, :] + weight
         slot = _dropout_slot(lists, walk, attention, slot, source)
         weight = drop(attention, weight, walk.node[None, :], head[None, :], slot)
@@ -174,9 +168,7 @@ def differentiate_targets(
         leaking += tl.where(raw > 0, 0.0, weight)
     mean = settle_edges(partials, walk, parts, mean, EXTRA, 0)
     leaking_mean = settle_edges(partials, walk, parts, leaking_mean, EXTRA, 1)
-    slope = target_slope(
-        attention, mean, leaking_mean, settle_edges(partials, walk, parts, leaking, EXTRA, 2)
-    )
+    slope = target_slope(attention, mean, leaking_mean, settle_edges(partials, walk, parts, leaking, EXTRA, 2))
     means, target_shares, _ = share_arrays(attention, shares, parts)
     tl.store(means + walk.node * parts + walk.part, mean, walk.finishes)
     tl.store(target_shares + walk.node * parts + walk.part, slope, walk.finishes)
@@ -225,8 +217,6 @@ def differentiate_sources(
         share = (walk.graph[None, :] * (lists.entries + lists.loops) + slot) * parts + walk.part[None, :]
         tl.store(edge_shares + share, slope, exists & present(edge_shares))
     total = settle(partials, walk, parts, total, RECORD)
-    tl.store(
-        messages + item[:, None] * channels + channel, total, walk.finishes[:, None] & (channel < channels)
-    )
+    tl.store(messages + item[:, None] * channels + channel, total, walk.finishes[:, None] & (channel < channels))
     own_slope = settle_edges(partials, walk, parts, slopes, RECORD, BLOCK)
     tl.store(source_shares + walk.node * parts + walk.part, own_slope, walk.finishes)

@@ -23,9 +23,7 @@ from ._tiles import INFINITY, is_real, load_rows, present, product, span, store_
 
 
 @triton.jit
-def _begin(
-    first: Size, attention: Attention, channels: Size, ROWS: tl.constexpr, BLOCK: tl.constexpr
-) -> tl.tuple:
+def _begin(first: Size, attention: Attention, channels: Size, ROWS: tl.constexpr, BLOCK: tl.constexpr) -> tl.tuple:
     size, blocks = attention.targets, tl.maximum(tl.cdiv(channels, BLOCK), 1)
     parts, down = attention.heads * blocks, tl.cdiv(size, ROWS)
     tile, part = program(first) // parts, program(first) % parts
@@ -105,9 +103,7 @@ def attend(
     real = is_real(matrix.mask, node, inside)
     saves = inside & (part * attention.heads == head * parts)
     total *= normalise(attention, item, saves, highest, tl.where(real, weights, 0.0))[:, None]
-    total += tl.load(bias + head * channels + channel, (channel < channels) & present(bias), other=0.0)[
-        None, :
-    ]
+    total += tl.load(bias + head * channels + channel, (channel < channels) & present(bias), other=0.0)[None, :]
     store_rows(out, item, inside, channel, channels, tl.where(real[:, None], total, 0.0))
 
 

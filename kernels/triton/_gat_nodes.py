@@ -14,9 +14,7 @@ from ._tiles import INFINITY, is_real, load_rows, multiply, present, span, store
 
 
 class Attention(NamedTuple):
-    softmax: (
-        Wide  # the sources' scores [B,M,H]; then the targets' scores, maxima and inverse sums, each [B,N,H]
-    )
+    softmax: Wide  # the sources' scores [B,M,H]; then the targets' scores, maxima and inverse sums, each [B,N,H]
     mask: Flags
     seed: Indices
     graphs: Size
@@ -68,9 +66,7 @@ def softmax_weight(score: tl.tensor, highest: tl.tensor, inverse: tl.tensor, cou
 
 
 @triton.jit
-def target_slope(
-    attention: Attention, mean: tl.tensor, leaking_mean: tl.tensor, leaking: tl.tensor
-) -> tl.tensor:
+def target_slope(attention: Attention, mean: tl.tensor, leaking_mean: tl.tensor, leaking: tl.tensor) -> tl.tensor:
     """A target's score gradient. A softmax ignores a shift, so only the edges that leak contribute."""
     return (attention.slope - 1) * (leaking_mean - mean * leaking)
 
@@ -100,9 +96,7 @@ def _mix(bits: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def drop(
-    attention: Attention, values: tl.tensor, target: tl.tensor, head: tl.tensor, slot: tl.tensor
-) -> tl.tensor:
+def drop(attention: Attention, values: tl.tensor, target: tl.tensor, head: tl.tensor, slot: tl.tensor) -> tl.tensor:
     """The reference's dropout, for a target within the batch."""
     if present(attention.seed):
         key = _mix(_mix((tl.load(attention.seed) + target).to(tl.uint32)) + head.to(tl.uint32))
@@ -157,9 +151,7 @@ def score_nodes(
         node < attention.graphs * attention.sources,
         node < attention.graphs * attention.targets,
     )
-    fill_scores(
-        h, attention, scorers, program(first) % attention.heads, node, is_source, is_target, channels, BLOCK
-    )
+    fill_scores(h, attention, scorers, program(first) % attention.heads, node, is_source, is_target, channels, BLOCK)
 
 
 @Launcher

@@ -29,9 +29,7 @@ def _weighted_edges(
     """As `follow`, with masks applied, and then the weights."""
     other, slot, exists, counts = follow(lists, walk, step, EDGES)
     counts = is_real(nodes.mask, other, counts & real[None, :])
-    weight = tl.load(
-        weights.listed + slot, counts & (slot < lists.entries) & present(weights.listed), other=1.0
-    )
+    weight = tl.load(weights.listed + slot, counts & (slot < lists.entries) & present(weights.listed), other=1.0)
     weight = tl.where(slot < lists.entries, weight, weights.loop)
     return other, slot, exists, counts, tl.where(counts, weight, 0.0)
 
@@ -113,9 +111,7 @@ def propagate(
         total += tl.sum(weight[:, :, None] * widen(gather(h, other * channels, counts, channel, channels)), 0)
     total = settle(partials, walk, parts, total, BLOCK) * scale[:, None]
     total = finish(total, real, bias, channel, channels, activation)
-    tl.store(
-        out + walk.node[:, None] * channels + channel, total, walk.finishes[:, None] & (channel < channels)
-    )
+    tl.store(out + walk.node[:, None] * channels + channel, total, walk.finishes[:, None] & (channel < channels))
 
 
 @Launcher
@@ -147,9 +143,7 @@ def differentiate_weights(
         for start in range(0, channels, BLOCK):
             channel = start + tl.arange(0, BLOCK)
             own = widen(load_rows(inner, walk.node, real, channel, channels))
-            dots += row_dots(
-                own[None], widen(gather(h, other * channels, counts, channel[None, :], channels))
-            )
+            dots += row_dots(own[None], widen(gather(h, other * channels, counts, channel[None, :], channels)))
         slope = tl.where(counts, dots * scale[None, :] * node_scale(nodes, other, counts), 0.0)
         tl.store(direct + walk.graph[None, :] * (lists.entries + lists.loops) + slot, slope, exists)
         sums += weight * slope
@@ -178,16 +172,10 @@ def differentiate_degrees(
     sums = tl.zeros((EDGES, ITEMS), direct.dtype.element_ty)
     for step in range(0, tl.max(walk.length), EDGES):
         _, slot, _, counts, weight = _weighted_edges(lists, walk, step, weights, nodes, real, EDGES)
-        sums += weight * tl.load(
-            direct + walk.graph[None, :] * (lists.entries + lists.loops) + slot, counts, other=0.0
-        )
-    total = settle_edges(partials, walk, 1, sums, 1, 0) + tl.load(
-        through_edges + walk.node, walk.finishes, other=0.0
-    )
+        sums += weight * tl.load(direct + walk.graph[None, :] * (lists.entries + lists.loops) + slot, counts, other=0.0)
+    total = settle_edges(partials, walk, 1, sums, 1, 0) + tl.load(through_edges + walk.node, walk.finishes, other=0.0)
     tl.debug_barrier()  # several threads read each number that one of them replaces
-    tl.store(
-        through_edges + walk.node, degree_gradient(nodes, walk.node, walk.finishes, total), walk.finishes
-    )
+    tl.store(through_edges + walk.node, degree_gradient(nodes, walk.node, walk.finishes, total), walk.finishes)
 
 
 @Launcher

@@ -62,9 +62,7 @@ def propagate(
         sends = is_real(nodes.mask, other + place, other_inside)
         # Nothing but the split is done to the weights, so they go straight to the tensor cores' layout.
         wanted = sends[None, :] & ~is_loop(matrix, row[:, None], start, place[None, :])
-        weights = load_entries(
-            adj, matrix, graph, valid_row[:, None], start, place[None, :], wanted, BY_SOURCE
-        )
+        weights = load_entries(adj, matrix, graph, valid_row[:, None], start, place[None, :], wanted, BY_SOURCE)
         features = load_rows(h + other * channels, place, sends, channel, channels)
         total += product(weights, features * node_scale(nodes, other + place, other_inside)[:, None], TERMS)
     real, scale = is_real(nodes.mask, node, inside), node_scale(nodes, node, inside)[:, None]
@@ -106,12 +104,8 @@ def differentiate_weights(
         channel = start + tl.arange(0, STEP)
         left = load_rows(inner, target, row_inside, channel, channels)
         slope += product(left, tl.trans(load_rows(h, source, column_inside, channel, channels)), TERMS)
-    real = (
-        is_real(nodes.mask, target, row_inside)[:, None] & is_real(nodes.mask, source, column_inside)[None, :]
-    )
-    slope *= (
-        node_scale(nodes, target, row_inside)[:, None] * node_scale(nodes, source, column_inside)[None, :]
-    )
+    real = is_real(nodes.mask, target, row_inside)[:, None] & is_real(nodes.mask, source, column_inside)[None, :]
+    slope *= node_scale(nodes, target, row_inside)[:, None] * node_scale(nodes, source, column_inside)[None, :]
     place = tl.arange(0, TILE)[None, :]
     if present(through_edges):
         weights = load_weights(adj, matrix, graph, row[:, None], j * TILE, place, False)

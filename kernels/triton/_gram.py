@@ -99,20 +99,14 @@ def _split_points(
         values = _centred(job, channel) * _power_of_two(_scale_exponent(norm))[:, None]
         high, stored = values.to(tl.float16), inside[:, None] & (channel < padded)[None, :]
         tl.store(terms + 2 * record[:, None] + channel[None, :], high, stored)
-        tl.store(
-            terms + 2 * record[:, None] + padded + channel[None, :], values - high.to(tl.float32), stored
-        )
+        tl.store(terms + 2 * record[:, None] + padded + channel[None, :], values - high.to(tl.float32), stored)
 
 
-def split_points(
-    x: Tensor, y: Tensor | None, mask: Tensor | None, y_mask: Tensor | None, centres: bool
-) -> Tensor:
+def split_points(x: Tensor, y: Tensor | None, mask: Tensor | None, y_mask: Tensor | None, centres: bool) -> Tensor:
     """The records of x and then those of any y. An edge mask may hide any point, so it leaves no centre."""
     batch, rows, width = x.shape
     columns = 0 if y is None else y.shape[1]
-    split = scratch(
-        x, batch * (rows + columns), ceil_div(width, PADDING.value) * PADDING.value + NORM_ROOM.value
-    )
+    split = scratch(x, batch * (rows + columns), ceil_div(width, PADDING.value) * PADDING.value + NORM_ROOM.value)
     for points, real, count, first in ((x, mask, rows, 0), (y, y_mask, columns, batch * rows)):
         if count:
             arguments = points, x, split, real, mask, first, batch * count, count, rows, width, centres
@@ -148,9 +142,7 @@ def estimate_squares(
 
     x_norm, y_norm = tl.load(split + x_record + padded), tl.load(split + y_record + padded)
     norms = x_norm + y_norm
-    estimate = norms + negated * _power_of_two(1 - _scale_exponent(x_norm)) * _power_of_two(
-        -_scale_exponent(y_norm)
-    )
+    estimate = norms + negated * _power_of_two(1 - _scale_exponent(x_norm)) * _power_of_two(-_scale_exponent(y_norm))
     is_self = x_record == y_record
     estimate = tl.where(is_self, 0.0, tl.where(estimate * MAX_CANCELLATION >= norms, estimate, -1.0))
     return tl.where(norms < INFINITY, tl.where(norms < 0, 0.0, estimate), -1.0)

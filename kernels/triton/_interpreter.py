@@ -65,9 +65,7 @@ def _typed(argument: Any, kind: Any) -> Any:
     if kind == "constexpr":
         return argument
     dtype = tl.str_to_ty(kind, None)
-    return tl.tensor(
-        TensorHandle(np.array([argument], dtype=dtype.name.replace("fp", "float")), dtype), dtype
-    )
+    return tl.tensor(TensorHandle(np.array([argument], dtype=dtype.name.replace("fp", "float")), dtype), dtype)
 
 
 def interpret(function: Any, programs: int, arguments: tuple[Any, ...], signature: dict[str, Any]) -> None:

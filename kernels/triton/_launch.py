@@ -84,9 +84,7 @@ class Launcher:
     def __init__(self, function: Callable[..., None]) -> None:
         self.function = triton.jit(function)
         self.name = function.__name__
-        self._annotations = {
-            name: kind for name, kind in function.__annotations__.items() if name != "return"
-        }
+        self._annotations = {name: kind for name, kind in function.__annotations__.items() if name != "return"}
         kinds = list(self._annotations.values())[1:]
         self._data = [position for position, kind in enumerate(kinds) if kind is Data]
         self._width = kinds.index(Width) if Width in kinds else None
@@ -139,17 +137,13 @@ class Launcher:
             self.launch(variant, min(programs - first, MAX_PROGRAMS), first, args)
             first += MAX_PROGRAMS
 
-    def _launch_compiled(
-        self, variant: tuple[Any, ...], programs: int, first: int, args: tuple[Any, ...]
-    ) -> None:
+    def _launch_compiled(self, variant: tuple[Any, ...], programs: int, first: int, args: tuple[Any, ...]) -> None:
         device = torch._C._cuda_getDevice()
         kernel = self._compiled.get((device, variant))
         if kernel is None:
             kernel = self._compiled[device, variant] = self.compile(variant)
         stream = torch._C._cuda_getCurrentRawStream(device)
-        kernel.run(
-            programs, 1, 1, stream, kernel.function, kernel.packed_metadata, None, None, None, first, *args
-        )
+        kernel.run(programs, 1, 1, stream, kernel.function, kernel.packed_metadata, None, None, None, first, *args)
 
     def _interpret(self, variant: tuple[Any, ...], programs: int, first: int, args: tuple[Any, ...]) -> None:
         from ._interpreter import interpret

@@ -96,14 +96,10 @@ def load_weights(
     """With loops, and 0 for other nodes that are not real. Own nodes that are not get junk."""
     nodes, others = sides(matrix, BY_SOURCE)
     exists = place < others - start
-    weights = widen(
-        load_entries(adj, matrix, graph, tl.where(own < nodes, own, 0), start, place, exists, BY_SOURCE)
-    )
+    weights = widen(load_entries(adj, matrix, graph, tl.where(own < nodes, own, 0), start, place, exists, BY_SOURCE))
     # The branch also keeps the assembler from waiting for one load before it issues the next.
     if present(matrix.mask):
-        weights = tl.where(
-            tl.load(matrix.mask + (graph * others + start) + place, exists, other=0), weights, 0.0
-        )
+        weights = tl.where(tl.load(matrix.mask + (graph * others + start) + place, exists, other=0), weights, 0.0)
     return tl.where(is_loop(matrix, own, start, place), matrix.loop_weight, weights)
 
 
@@ -147,9 +143,7 @@ def _scan(
             sums += tl.sum(weights, 0).to(wide)
         if present(index):
             # The upper bits count the lower ones.
-            bits = tl.where(
-                real[:, None], tl.sum(tl.where(weights != 0, (1 << chunk) + (1 << CHUNKS), 0), 0), 0
-            )
+            bits = tl.where(real[:, None], tl.sum(tl.where(weights != 0, (1 << chunk) + (1 << CHUNKS), 0), 0), 0)
             found = bits >> CHUNKS
             position = (node * capacity + count)[:, None] + (tl.cumsum(found, 1) - found)
             count += tl.sum(found, 1)
@@ -186,10 +180,7 @@ def sum_degrees(h: Tensor, adj: Tensor, matrix: Matrix, degree: Tensor) -> None:
 
 
 def worth_listing(h: Tensor, matrix: Matrix) -> bool:
-    return (
-        min(matrix.targets, matrix.sources) >= LISTS_FROM_NODES
-        and h.numel() * matrix.targets >= LISTS_FROM_WORK
-    )
+    return min(matrix.targets, matrix.sources) >= LISTS_FROM_NODES and h.numel() * matrix.targets >= LISTS_FROM_WORK
 
 
 def list_neighbours(

@@ -30,9 +30,7 @@ def spread_columns(b: tl.tensor, WARPS: tl.constexpr) -> tl.tensor:
 @triton.jit
 def as_patches(tile: tl.tensor, WARPS: tl.constexpr) -> tl.tensor:
     ACROSS: tl.constexpr = WARPS * 32 // DOWN
-    return tl.permute(
-        tl.reshape(tile, (tile.shape[0] // DOWN, DOWN, tile.shape[1] // ACROSS, ACROSS)), 0, 2, 1, 3
-    )
+    return tl.permute(tl.reshape(tile, (tile.shape[0] // DOWN, DOWN, tile.shape[1] // ACROSS, ACROSS)), 0, 2, 1, 3)
 
 
 @triton.jit
@@ -40,9 +38,7 @@ def patch_grids(TILE: tl.constexpr, WARPS: tl.constexpr) -> tl.tuple:
     """Each entry's row and column in a square tile."""
     ACROSS: tl.constexpr = WARPS * 32 // DOWN
     row = tl.arange(0, TILE // DOWN)[:, None, None, None] * DOWN + tl.arange(0, DOWN)[None, None, :, None]
-    column = (
-        tl.arange(0, TILE // ACROSS)[None, :, None, None] * ACROSS + tl.arange(0, ACROSS)[None, None, None, :]
-    )
+    column = tl.arange(0, TILE // ACROSS)[None, :, None, None] * ACROSS + tl.arange(0, ACROSS)[None, None, None, :]
     return row, column
 
 

@@ -86,12 +86,8 @@ def load_rows(x: Data, row: tl.tensor, real: tl.tensor, channel: tl.tensor, chan
 
 
 @triton.jit
-def store_rows(
-    x: Data, row: tl.tensor, inside: tl.tensor, channel: tl.tensor, channels: Size, tile: tl.tensor
-) -> None:
-    tl.store(
-        x + row[:, None] * channels + channel[None, :], tile, inside[:, None] & (channel < channels)[None, :]
-    )
+def store_rows(x: Data, row: tl.tensor, inside: tl.tensor, channel: tl.tensor, channels: Size, tile: tl.tensor) -> None:
+    tl.store(x + row[:, None] * channels + channel[None, :], tile, inside[:, None] & (channel < channels)[None, :])
 
 
 @triton.jit
@@ -111,9 +107,7 @@ def product_terms(like: Tensor) -> int:
 def _peel(x: tl.tensor) -> tl.tuple:
     """A float32's upper half, which is a bfloat16, and the rest. Rounding instead is several times slower."""
     bits = as_bits(x)
-    return (bits >> 16).to(tl.int16).to(tl.bfloat16, bitcast=True), x - (bits & -65536).to(
-        x.dtype, bitcast=True
-    )
+    return (bits >> 16).to(tl.int16).to(tl.bfloat16, bitcast=True), x - (bits & -65536).to(x.dtype, bitcast=True)
 
 
 @triton.jit
@@ -128,9 +122,7 @@ def _split(x: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _add_term(
-    total: tl.tensor, a: tl.tuple, b: tl.tuple, TERM: tl.constexpr, ORDER: tl.constexpr
-) -> tl.tensor:
+def _add_term(total: tl.tensor, a: tl.tuple, b: tl.tuple, TERM: tl.constexpr, ORDER: tl.constexpr) -> tl.tensor:
     if len(a) > TERM and len(b) > ORDER - TERM:
         total = tl.dot(a[TERM], b[ORDER - TERM], total)
     return total

@@ -144,9 +144,7 @@ def follow(lists: Lists, walk: Walk, step: tl.tensor, EDGES: tl.constexpr) -> tl
 
 
 @triton.jit
-def gather(
-    x: tl.tensor, start: tl.tensor, counts: tl.tensor, channel: tl.tensor, channels: Size
-) -> tl.tensor:
+def gather(x: tl.tensor, start: tl.tensor, counts: tl.tensor, channel: tl.tensor, channels: Size) -> tl.tensor:
     """[edges, items, block], from the rows that begin at `start` [edges, items]."""
     inside = counts[:, :, None] & (channel < channels)[None, :, :]
     return tl.load(rows_next(x, start[:, :, None] + channel[None, :, :]), inside, other=0.0)

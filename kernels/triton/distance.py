@@ -119,9 +119,7 @@ def _measure(
 
     if PRODUCT_STEP:
         y_top = left + tl.where(symmetric, 0, graphs * rows)
-        dist = as_patches(
-            estimate_squares(split, top, height, y_top, breadth, width, TILE, PRODUCT_STEP), WARPS
-        )
+        dist = as_patches(estimate_squares(split, top, height, y_top, breadth, width, TILE, PRODUCT_STEP), WARPS)
         if patch_max(-dist) > 0:
             # A good estimate stays, so that no distance depends on the rest of its tile.
             dist = tl.where(dist < 0, _sum_differences(points, P, TILE, STEP, WARPS), dist)

@@ -90,9 +90,7 @@ def _finish(
     def launch(sums: Tensor | None, groups: int, rows: int, block: int) -> None:
         arguments = *tensors, sums, attention, att_src, att_dst, groups, _blocks(h), channels
         extent = 4 * (nodes + groups) * heads * channels
-        finish_gradients(
-            groups * heads * ceil_div(channels, block), *arguments, rows, block, 8, extent=extent
-        )
+        finish_gradients(groups * heads * ceil_div(channels, block), *arguments, rows, block, 8, extent=extent)
 
     sum_over_rows(launch, nodes, channels, heads, parameters)
 

@@ -59,9 +59,7 @@ def _propagate_matrix(
         if not fills_degrees:
             sum_degrees(h, adj, matrix, degree)
     arguments = h, adj, out, matrix, nodes, bias, counts, capacity, channels, activation, fills_degrees
-    _gcn_matrix.propagate(
-        programs, *arguments, by_source, product_terms(out), *tile, extent=extent_of(h, matrix)
-    )
+    _gcn_matrix.propagate(programs, *arguments, by_source, product_terms(out), *tile, extent=extent_of(h, matrix))
 
 
 def gcn_dense(
@@ -91,9 +89,7 @@ def _differentiate_matrix(
         through_edges = scratch(h, batch, down + across, targets)
         direct = grad_adj if grad_adj.dtype is wide_dtype(h) else scratch(h, batch, targets, sources)
     arguments = h, inner, adj, direct, through_edges, matrix, nodes, h.shape[2]
-    _gcn_matrix.differentiate_weights(
-        batch * down * across, *arguments, product_terms(h), *tile, extent=extent
-    )
+    _gcn_matrix.differentiate_weights(batch * down * across, *arguments, product_terms(h), *tile, extent=extent)
     if through_edges is not None:
         sums = h, grad_adj, direct, through_edges, matrix, nodes, down + across
         _gcn_matrix.add_degree_gradients(batch * ceil_div(targets, 16), *sums, 16, 128, 4, extent=extent)

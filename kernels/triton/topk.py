@@ -54,9 +54,7 @@ def _row_max(keys: tl.tensor) -> tl.tensor:
 @triton.jit
 def _next_below(keys: tl.tensor, key: tl.tensor) -> tl.tensor:
     """Each row's largest key below `key`, if any. As unsigned differences, those below come out on top."""
-    differences = (keys - key[None, :, None]).to(
-        tl.uint64 if keys.dtype == tl.int64 else tl.uint32, bitcast=True
-    )
+    differences = (keys - key[None, :, None]).to(tl.uint64 if keys.dtype == tl.int64 else tl.uint32, bitcast=True)
     return tl.minimum(key, key + _row_max(differences).to(keys.dtype, bitcast=True))
 
 
@@ -159,9 +157,7 @@ def _read(job: tl.tuple, column: tl.tensor) -> tl.tuple:
     values = tl.load(rows_next(adj + row_start, column), inside, other=0.0)
     reach = tl.where(real, length, 0).to(column.dtype) + tl.zeros(values.shape, column.dtype)
     if present(column_mask) | present(edge_mask):
-        allowed = tl.load(
-            rows_next(column_mask + graph_start, column), inside & present(column_mask), other=1
-        )
+        allowed = tl.load(rows_next(column_mask + graph_start, column), inside & present(column_mask), other=1)
         allowed &= tl.load(rows_next(edge_mask + row_start, column), inside & present(edge_mask), other=1)
         # Touching the values here keeps the assembler from waiting for some loads before it issues the rest.
         values, reach = tl.where(allowed, values, tl.zeros_like(values)), tl.where(allowed, reach, 0)

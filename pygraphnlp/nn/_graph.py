@@ -25,16 +25,12 @@ class DenseLayer(torch.nn.Module):
             mask = mask.flatten().unsqueeze(0)
             if x.size(1) > 0 and mask.size(1) % x.size(1) == 0:
                 mask = mask.view(-1, x.size(1))
-        if mask.size(1) != x.size(1) or not (
-            mask.size(0) == x.size(0) or mask.size(0) == 1 or x.size(0) == 1
-        ):
+        if mask.size(1) != x.size(1) or not (mask.size(0) == x.size(0) or mask.size(0) == 1 or x.size(0) == 1):
             raise ValueError(f"mask of shape {list(mask.shape)} does not fit x of shape {list(x.shape)}")
         if mask.dtype != torch.bool:
             mask = mask != 0
         if mask.size(0) != x.size(0):
-            x, mask = (
-                (x.expand(mask.size(0), -1, -1), mask) if x.size(0) == 1 else (x, mask.expand(x.size(0), -1))
-            )
+            x, mask = (x.expand(mask.size(0), -1, -1), mask) if x.size(0) == 1 else (x, mask.expand(x.size(0), -1))
         if not torch.jit.is_scripting() and isinstance(self.lin, Linear):
             return self.lin(x, mask), mask
         return self.lin(torch.where(mask.unsqueeze(-1), x, 0)), mask
@@ -47,9 +43,7 @@ class EdgeListLayer(torch.nn.Module):
         super().__init__()
         name = type(self).__name__
         if aggr not in ("add", "sum"):
-            raise NotImplementedError(
-                f"pygraphnlp's {name} sums its messages: aggr={aggr!r} is not supported"
-            )
+            raise NotImplementedError(f"pygraphnlp's {name} sums its messages: aggr={aggr!r} is not supported")
         if flow not in ("source_to_target", "target_to_source"):
             raise ValueError(f"flow must be 'source_to_target' or 'target_to_source', got {flow!r}")
         defaults = {"aggr_kwargs": None, "node_dim": -2, "decomposed_layers": 1}

@@ -28,9 +28,7 @@ class Linear(torch.nn.Module):
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
         self.out_channels = out_channels
-        self.weight = (
-            Parameter(torch.empty(out_channels, in_channels)) if in_channels > 0 else UninitializedParameter()
-        )
+        self.weight = Parameter(torch.empty(out_channels, in_channels)) if in_channels > 0 else UninitializedParameter()
         self.register_parameter("bias", None)
         self.reset_parameters()
 

@@ -61,9 +61,7 @@ class CRF(nn.Module):
     def __repr__(self) -> str:
         return f"{type(self).__name__}(num_tags={self.num_tags})"
 
-    def forward(
-        self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None, reduction: str = "sum"
-    ) -> Tensor:
+    def forward(self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None, reduction: str = "sum") -> Tensor:
         """The log-likelihood of `tags`, or minus the loss. `reduction` is none, sum, mean or token_mean."""
         self._validate(emissions, tags, mask)
         emissions, transitions, start, end = self._scores(emissions)

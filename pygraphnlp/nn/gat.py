@@ -86,13 +86,9 @@ class DenseGATConv(DenseLayer):
             out = torch.where(mask.unsqueeze(-1), out, 0)
         if return_attention_weights:
             if torch.jit.is_scripting():
-                raise NotImplementedError(
-                    "TorchScript fixes the return type, so it cannot return attention weights"
-                )
+                raise NotImplementedError("TorchScript fixes the return type, so it cannot return attention weights")
             else:  # noqa: RET506 (TorchScript skips only an explicit else)
-                weights = reference.gat_attention(
-                    h, adj, att_src, att_dst, mask, add_loop, slope, dropout, seed
-                )
+                weights = reference.gat_attention(h, adj, att_src, att_dst, mask, add_loop, slope, dropout, seed)
                 return out, weights  # type: ignore[return-value]
         return out
 
@@ -135,9 +131,7 @@ class GATConv(EdgeListLayer):
         width = heads * out_channels
         out_width = width if concat else out_channels
         shared = isinstance(in_channels, int)
-        source_width, target_width = (
-            (in_channels, in_channels) if isinstance(in_channels, int) else in_channels
-        )
+        source_width, target_width = (in_channels, in_channels) if isinstance(in_channels, int) else in_channels
         self.lin = make_linear(source_width, width) if shared else None
         self.lin_src = None if shared else make_linear(source_width, width)
         self.lin_dst = None if shared else make_linear(target_width, width)
@@ -188,9 +182,7 @@ class GATConv(EdgeListLayer):
             "target_scores": target_scores,
         }
         bias = self.bias
-        out = _merge_heads(
-            gat_aggregate_edges(*shared, bias if self.concat else None, **extra), self.concat, bias
-        )
+        out = _merge_heads(gat_aggregate_edges(*shared, bias if self.concat else None, **extra), self.concat, bias)
         if residual is not None:
             out = out + residual
         if not return_attention_weights:
@@ -210,9 +202,7 @@ class GATConv(EdgeListLayer):
             raise ValueError(f"x must have shape [N, F] or [B, N, F], got {list(x_source.shape)}")
         for given, features in zip(size or (), (x_source, x_target), strict=False):
             if given is not None and features is not None and given != features.shape[-2]:
-                raise ValueError(
-                    f"size is {tuple(size or ())}, but x has {features.shape[-2]} nodes on that side"
-                )
+                raise ValueError(f"size is {tuple(size or ())}, but x has {features.shape[-2]} nodes on that side")
 
         shape = self.heads, self.out_channels
         att_src, att_dst = self.att_src.reshape(shape), self.att_dst.reshape(shape)
@@ -225,17 +215,13 @@ class GATConv(EdgeListLayer):
         targets = h.shape[-3] if size is None or size[1] is None else size[1]
         return h, att_src, None, h.new_zeros(*h.shape[:-3], targets, self.heads)
 
-    def _edge_scores(
-        self, edge_attr: Tensor | None, edges: Tensor, targets: int, loops: int
-    ) -> Tensor | None:
+    def _edge_scores(self, edge_attr: Tensor | None, edges: Tensor, targets: int, loops: int) -> Tensor | None:
         if edge_attr is None or self.lin_edge is None or self.att_edge is None:
             return None
         if edge_attr.dim() == 1:
             edge_attr = edge_attr.unsqueeze(1)
         if edge_attr.dim() != 2 or edge_attr.shape[0] != edges.shape[1]:
-            raise ValueError(
-                f"edge_attr must have shape [{edges.shape[1]}, edge_dim], got {list(edge_attr.shape)}"
-            )
+            raise ValueError(f"edge_attr must have shape [{edges.shape[1]}, edge_dim], got {list(edge_attr.shape)}")
         if self.add_self_loops:
             edge_attr = torch.cat([edge_attr, self._loop_features(edge_attr, edges, targets)[:loops]])
         return _score(self.lin_edge, self.att_edge.reshape(self.heads, self.out_channels), edge_attr)

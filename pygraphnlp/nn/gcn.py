@@ -14,9 +14,7 @@ from ._linear import make_linear, zeros
 class DenseGCNConv(DenseLayer):
     """GCN over adjacency matrices. Self-loops overwrite the diagonal, and degrees below 1 count as 1."""
 
-    def __init__(
-        self, in_channels: int, out_channels: int, improved: bool = False, bias: bool = True
-    ) -> None:
+    def __init__(self, in_channels: int, out_channels: int, improved: bool = False, bias: bool = True) -> None:
         super().__init__()
         self.in_channels = in_channels
         self.out_channels = out_channels
@@ -58,9 +56,7 @@ class GCNConv(EdgeListLayer):
     ) -> None:
         super().__init__(**kwargs)
         if add_self_loops and not normalize:
-            raise ValueError(
-                f"'{type(self).__name__}' does not support adding self-loops when normalize is False"
-            )
+            raise ValueError(f"'{type(self).__name__}' does not support adding self-loops when normalize is False")
         self.in_channels = in_channels
         self.out_channels = out_channels
         self.improved = improved
@@ -79,9 +75,7 @@ class GCNConv(EdgeListLayer):
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """`x [..., N, F]`, `edge_index [2,E]` and `edge_weight [E]` to `[..., N, out_channels]`."""
         if isinstance(x, (tuple, list)):
-            raise ValueError(
-                f"'{type(self).__name__}' does not support bipartite message passing: x is a tuple"
-            )
+            raise ValueError(f"'{type(self).__name__}' does not support bipartite message passing: x is a tuple")
         if self.normalize and self._cached_edge_index is not None:
             edge_index, edge_weight = self._cached_edge_index
         else:

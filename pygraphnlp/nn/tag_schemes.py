@@ -26,9 +26,7 @@ def forbidden_transitions(labels: Sequence[str], scheme: str = "BIO") -> list[Tr
     for tag in range(len(labels)):
         prefix, _, kind = labels[tag].partition("-")
         if prefix not in {"O", *scheme}:
-            raise ValueError(
-                f"labels must be O or start with a letter of {scheme} and a hyphen, got {labels[tag]!r}"
-            )
+            raise ValueError(f"labels must be O or start with a letter of {scheme} and a hyphen, got {labels[tag]!r}")
         parts[tag] = prefix, kind
 
     def allowed(source: tuple[str, str], target: tuple[str, str]) -> bool:
@@ -36,6 +34,4 @@ def forbidden_transitions(labels: Sequence[str], scheme: str = "BIO") -> list[Tr
             return source[0] in (unfinished or {"B", "I"}) and source[1] == target[1]
         return source[0] not in unfinished
 
-    return [
-        (source, target) for source in parts for target in parts if not allowed(parts[source], parts[target])
-    ]
+    return [(source, target) for source in parts for target in parts if not allowed(parts[source], parts[target])]

@@ -16,9 +16,7 @@ def as_batch_mask(name: str, mask: Tensor | None, shape: tuple[int, ...], like: 
     if mask.dim() != len(shape) or mask.shape != shape:
         one_graph = mask[0] if mask.dim() == len(shape) and mask.shape[0] == 1 else mask
         if one_graph.dim() != len(shape) - 1 or one_graph.shape != shape[1:]:
-            raise ValueError(
-                f"{name} must have shape {list(shape)} or {list(shape[1:])}, got {list(mask.shape)}"
-            )
+            raise ValueError(f"{name} must have shape {list(shape)} or {list(shape[1:])}, got {list(mask.shape)}")
         mask = mask.expand(shape)
     return cast(mask, torch.bool).contiguous()
 
@@ -65,6 +63,4 @@ def at_most(count: int, limit: int) -> int:
 
 def input_gradients(ctx: Any, gradients: dict[int, Tensor]) -> tuple[Tensor | None, ...]:
     """What a backward function returns, from the gradients by the position of their inputs."""
-    return tuple(
-        [gradients[position] if need else None for position, need in enumerate(ctx.needs_input_grad)]
-    )
+    return tuple([gradients[position] if need else None for position, need in enumerate(ctx.needs_input_grad)])

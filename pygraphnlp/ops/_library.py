@@ -90,9 +90,7 @@ class Kernel:
         self._family = _family(allocate)
         self._op = _define(_kernel_library, allocate)
         self._tensor_positions = [
-            position
-            for position, argument in enumerate(self._op._schema.arguments)
-            if "Tensor" in str(argument.type)
+            position for position, argument in enumerate(self._op._schema.arguments) if "Tensor" in str(argument.type)
         ]
         self._save: Callable[..., None] = lambda ctx, inputs, output: None
         self._backward: Callable[..., Any] = self._refuse_gradient

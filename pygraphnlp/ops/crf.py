@@ -144,9 +144,7 @@ crf_forward.register_gradient(_save_likelihood, _likelihood_backward)
 crf_best_paths.register_gradient(
     lambda ctx, inputs, output: ctx.mark_non_differentiable(*output), lambda ctx, *_: (None,) * 7
 )
-crf_posteriors.register_gradient(
-    lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:5]), _posteriors_backward
-)
+crf_posteriors.register_gradient(lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:5]), _posteriors_backward)
 
 
 def _are_ready(emissions: Tensor, count: int, transitions: Any, start: Any, end: Any) -> bool:
@@ -202,11 +200,7 @@ def _as_tags(tags: Tensor, emissions: Tensor) -> Tensor:
 
 def _require(holds: Tensor, message: str, validate: bool) -> None:
     """A kernel's check of values, for the reference."""
-    if (
-        torch.compiler.is_compiling()
-        or torch._C._are_functorch_transforms_active()
-        or type(holds) is not Tensor
-    ):
+    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active() or type(holds) is not Tensor:
         return  # the values cannot be read; a bad tag still fails as an index
     if holds.is_cuda and (not validate or torch.cuda.is_current_stream_capturing()):
         torch._assert_async(holds.all(), message)

@@ -49,7 +49,8 @@ def minmax(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The adjacency and, for the gradient, the distances, each pair's role, and each graph's min and max.
 
-    A role is 0 for a pair that is not allowed (its distance is stored as 0), 1 if top-k dropped it, else 2.
+    A role is 0 for a pair that is not allowed, 1 if top-k dropped it, else 2. Only the back end that wrote these
+    may read them: each has its own use for the distance of a pair that is not allowed.
     """
     shape, wide = _pair_shape(x, y), accumulator(x.dtype)
     return (

@@ -131,9 +131,7 @@ def _dense_backward(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor | None, ...
 def _edges_backward(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor | None, ...]:
     *saved, edge_index, by_target = ctx.saved_tensors
     by_source = sort_edges(edge_index, saved[1].shape[1], grad.shape[1], True)
-    *shared, per_edge, per_target = gat_edges_backward(
-        grad.contiguous(), *saved, by_source, by_target, *ctx.options
-    )
+    *shared, per_edge, per_target = gat_edges_backward(grad.contiguous(), *saved, by_source, by_target, *ctx.options)
     per_edge = per_edge.sum(0) if ctx.needs_input_grad[6] else per_edge
     return input_gradients(ctx, _shared_gradients(*shared) | {6: per_edge, 7: per_target})
 
@@ -253,12 +251,8 @@ def gat_aggregate_edges(
 
     backend = select("gat", h)
     if backend.is_reference:
-        out = reference.gat_aggregate_edges(
-            nodes, edge_index, att_src, att_dst, mask, *options, bias, seed, *scores
-        )
+        out = reference.gat_aggregate_edges(nodes, edge_index, att_src, att_dst, mask, *options, bias, seed, *scores)
     else:
         edges = edge_index, sort_edges(edge_index, sources, targets, False)
-        out = gat_edges(
-            backend.prepare(nodes), att_src, att_dst, bias, mask, seed, *scores, *edges, *options
-        )[0]
+        out = gat_edges(backend.prepare(nodes), att_src, att_dst, bias, mask, seed, *scores, *edges, *options)[0]
     return cast(out if h.dim() == 4 else out.squeeze(0), h.dtype)

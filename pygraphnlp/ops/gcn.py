@@ -19,9 +19,7 @@ ACTIVATIONS = (None, "relu", "tanh", "sigmoid")
 def _forward_outputs(h: Tensor, targets: int, normalize: bool) -> tuple[Tensor, Tensor]:
     """The result and, if normalising, the degrees before clamping (0 for masked nodes)."""
     batch, _, channels = h.shape
-    return h.new_empty(batch, targets, channels), if_wanted(
-        h, normalize, (batch, targets), accumulator(h.dtype)
-    )
+    return h.new_empty(batch, targets, channels), if_wanted(h, normalize, (batch, targets), accumulator(h.dtype))
 
 
 def _backward_outputs(h: Tensor, graph_gradient: Tensor, for_bias: bool) -> tuple[Tensor, Tensor, Tensor]:
@@ -111,9 +109,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor], tens
 
 def _dense_backward(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor | None, ...]:
     saved, (for_adj, for_bias) = ctx.saved_tensors, ctx.needs_input_grad[1:3]
-    grad_h, grad_adj, grad_bias = gcn_dense_backward(
-        grad.contiguous(), *saved, *ctx.options, for_adj, for_bias
-    )
+    grad_h, grad_adj, grad_bias = gcn_dense_backward(grad.contiguous(), *saved, *ctx.options, for_adj, for_bias)
     if for_adj:
         grad_adj = grad_adj.sum_to_size(saved[1].shape)
     return input_gradients(ctx, {0: grad_h, 1: grad_adj, 2: grad_bias})
@@ -136,9 +132,7 @@ def _edges_backward(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor | None, ...
         for_weight,
         for_bias,
     )
-    return input_gradients(
-        ctx, {0: grad_h, 1: grad_weight.sum(0) if for_weight else grad_weight, 2: grad_bias}
-    )
+    return input_gradients(ctx, {0: grad_h, 1: grad_weight.sum(0) if for_weight else grad_weight, 2: grad_bias})
 
 
 gcn_dense.register_gradient(lambda ctx, inputs, output: _save(ctx, inputs, output, 4), _dense_backward)

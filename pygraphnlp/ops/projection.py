@@ -31,9 +31,7 @@ def project_rows_backward(
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    grad_x, grad_weight = project_rows_backward(
-        grad.contiguous(), *ctx.saved_tensors, *ctx.needs_input_grad[:2]
-    )
+    grad_x, grad_weight = project_rows_backward(grad.contiguous(), *ctx.saved_tensors, *ctx.needs_input_grad[:2])
     return input_gradients(ctx, {0: grad_x, 1: grad_weight})
 
 

@@ -101,9 +101,7 @@ def gat_attention_edges(
     source_scores = (h * att_src).sum(-1)
     if target_scores is None:
         target_scores = torch.zeros_like(source_scores)
-    target_scores = zero_masked(
-        target_scores if att_dst is None else target_scores + (h * att_dst).sum(-1), mask
-    )
+    target_scores = zero_masked(target_scores if att_dst is None else target_scores + (h * att_dst).sum(-1), mask)
     targets = target_scores.shape[-2]
     counts = torch.ones_like(edge_index[0], dtype=torch.bool)
     if self_loops:
