@@ -97,8 +97,7 @@ void distances<kIsa>(Array x, Array y, int p, Array dist) {
 }
 
 template <>
-void distances_backward<kIsa>(Array grad, Array x, Array y, int p, Array dist, bool, bool, Array grad_x,
-                              Array grad_y) {
+void distances_backward<kIsa>(Array grad, Array x, Array y, int p, Array dist, bool, bool, Array grad_x, Array grad_y) {
   for_each_point_set(x, y, p, [&]<class T>(const PointSets<T>& points, int64_t graph) {
     const T* g = of_graph<T>(grad, graph);
     points.differentiate(

@@ -19,7 +19,10 @@ template <class T>
 struct AddAbsoluteDifference {
   static constexpr bool kUsesOwn = false;
   // Multiplying by a 1 that the compiler cannot see moves the addition to the idle multiply-add units.
-  T one = [] { volatile T hidden = 1; return hidden; }();
+  T one = [] {
+    volatile T hidden = 1;
+    return hidden;
+  }();
   PGN_INLINE Vec<T> operator()(Vec<T> sum, Vec<T> left, Vec<T> right, Vec<T>) const {
     return kVectorBytes > 16 ? sum + vabs(left - right) * one : sum + vabs(left - right);
   }
@@ -53,17 +56,27 @@ struct PointSets {
   bool symmetric;
 
   PointSets(const Array& xs, const Array& ys, int p, int64_t graph)
-      : x(of_graph<T>(xs, graph)), y(of_graph<T>(ys.rank ? ys : xs, graph)), rows(xs.shape[1]),
-        columns((ys.rank ? ys : xs).shape[1]), width(xs.shape[2]), p(p), symmetric(!ys.rank) {}
+      : x(of_graph<T>(xs, graph)),
+        y(of_graph<T>(ys.rank ? ys : xs, graph)),
+        rows(xs.shape[1]),
+        columns((ys.rank ? ys : xs).shape[1]),
+        width(xs.shape[2]),
+        p(p),
+        symmetric(!ys.rank) {}
 
-  int64_t cost() const { return rows * columns * (width + 32) / (2 * kLanes<T>) + 500; }
+  int64_t cost() const { return rows * columns * (width + 32) / (2 * kLanes<T>)+500; }
 
   // Fills the first `used_rows` by `used_columns` of dist. Each thread calls done(row, height, column, length) on the
   // strips that it has finished, mirror images aside.
   template <class Done>
   void measure(int64_t used_rows, int64_t used_columns, T* dist, Done&& done) const {
-    const TiledSum<T> job{.left = {x, width}, .right = Matrix<T>{y, width}.transposed(), .rows = used_rows,
-                          .depth = width, .columns = used_columns, .out = dist, .out_stride = columns,
+    const TiledSum<T> job{.left = {x, width},
+                          .right = Matrix<T>{y, width}.transposed(),
+                          .rows = used_rows,
+                          .depth = width,
+                          .columns = used_columns,
+                          .out = dist,
+                          .out_stride = columns,
                           .upper_only = symmetric};
     const auto finish = [&](int64_t first_row, int64_t end_row, int64_t first_column, int64_t end_column) {
       for (int64_t column = first_column; column < end_column; column += kLanes<T>) {
@@ -145,9 +158,15 @@ struct PointSets {
   }
 
   void pull(Matrix<T> weights, Side own, Side other, T* grad) const {
-    const TiledSum<T> job{.left = weights, .right = {other.points, width}, .rows = unpadded(own.used, own.count),
-                          .depth = unpadded(other.used, other.count), .columns = width, .out = grad,
-                          .out_stride = width, .depth_mask = other.used, .own = own.points};
+    const TiledSum<T> job{.left = weights,
+                          .right = {other.points, width},
+                          .rows = unpadded(own.used, own.count),
+                          .depth = unpadded(other.used, other.count),
+                          .columns = width,
+                          .out = grad,
+                          .out_stride = width,
+                          .depth_mask = other.used,
+                          .own = own.points};
     if (p == 1) sum_tiles(job, AddWeightedSign{});
     else sum_tiles(job, AddWeightedDifference{});
     for (int64_t point = 0; point < own.count; ++point)

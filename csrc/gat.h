@@ -11,7 +11,9 @@ template <class T>
 class Dropout {
  public:
   Dropout(const Array& seed, double rate)
-      : on_(bool(seed)), seed_(on_ ? uint32_t(*seed.as<int64_t>()) : 0), threshold_(IntLike<T>(rate * (1 << 24))),
+      : on_(bool(seed)),
+        seed_(on_ ? uint32_t(*seed.as<int64_t>()) : 0),
+        threshold_(IntLike<T>(rate * (1 << 24))),
         gain_(rate < 1 ? T(1 / (1 - rate)) : 0) {}
 
   PGN_INLINE Vec<T> across_heads(Vec<T> weights, int64_t row, int64_t first_head, int64_t slot) const {
@@ -70,12 +72,24 @@ struct Attention {
   Dropout<T> dropout;
 
   Attention(const GatInputs& in, int64_t graph)
-      : sources(in.sources()), targets(in.targets()), heads(in.h.shape[2]), channels(in.h.shape[3]),
-        width(heads * channels), edge_cost(in.edge_cost()), first_row(graph * targets), h(of_graph<T>(in.h, graph)),
-        att_src(in.att_src.as<T>()), att_dst(in.att_dst.as<T>()), edge_scores(in.edge_scores.as<T>()),
-        mask(of_graph<uint8_t>(in.mask, graph)), source_scores(of_graph<T>(in.softmax, graph)),
-        target_scores(source_scores + sources * heads), highest(target_scores + targets * heads),
-        inverse_sum(highest + targets * heads), slope(T(in.negative_slope)), dropout(in.seed, in.dropout) {}
+      : sources(in.sources()),
+        targets(in.targets()),
+        heads(in.h.shape[2]),
+        channels(in.h.shape[3]),
+        width(heads * channels),
+        edge_cost(in.edge_cost()),
+        first_row(graph * targets),
+        h(of_graph<T>(in.h, graph)),
+        att_src(in.att_src.as<T>()),
+        att_dst(in.att_dst.as<T>()),
+        edge_scores(in.edge_scores.as<T>()),
+        mask(of_graph<uint8_t>(in.mask, graph)),
+        source_scores(of_graph<T>(in.softmax, graph)),
+        target_scores(source_scores + sources * heads),
+        highest(target_scores + targets * heads),
+        inverse_sum(highest + targets * heads),
+        slope(T(in.negative_slope)),
+        dropout(in.seed, in.dropout) {}
 
   void score_nodes(const T* given_target_scores) const {
     if (given_target_scores) std::copy_n(given_target_scores, targets * heads, target_scores);

@@ -11,8 +11,12 @@ template <class T>
 class TiledHeads {
  public:
   TiledHeads(const Attention<T>& gat, const BitMatrix& edges)
-      : gat_(gat), edges_(edges), nodes_(unpadded(gat.mask, gat.sources)), padded_(round_up(nodes_, kLanes<T>)),
-        stride_(padded_ | kLanes<T>), vectors_(ceil_div(gat.channels, kLanes<T>)) {}
+      : gat_(gat),
+        edges_(edges),
+        nodes_(unpadded(gat.mask, gat.sources)),
+        padded_(round_up(nodes_, kLanes<T>)),
+        stride_(padded_ | kLanes<T>),
+        vectors_(ceil_div(gat.channels, kLanes<T>)) {}
 
   // Compares the cycles that this takes with those of walking the edges.
   bool pays() const { return gat_.heads * head_cost() < edges_.edges() * (14 + gat_.heads * (1 + 2 * vectors_)); }
@@ -21,13 +25,15 @@ class TiledHeads {
     for_each_head([&](int64_t head, const T* source_scores, T* weights) {
       for_each_row([&](int64_t node) { softmax(node, head, source_scores, weights + node * stride_); });
       const int64_t offset = head * gat_.channels;
-      const TiledSum<T> job{{weights, stride_}, {gat_.h + offset, gat_.width}, nodes_, nodes_, gat_.channels,
-                            out + offset, gat_.width, gat_.mask};
+      const TiledSum<T> job{
+          {weights, stride_}, {gat_.h + offset, gat_.width}, nodes_, nodes_, gat_.channels, out + offset, gat_.width,
+          gat_.mask};
       sum_tiles(job, MultiplyAdd{}, [&](int64_t first_node, int64_t end_node, int64_t first, int64_t end) {
         for (int64_t node = first_node; node < end_node; ++node) {
           T *const to = job.out + node * gat_.width + first, scale = gat_.inverse_sum[node * gat_.heads + head];
           for_each_vector<T>(end - first, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
-            const Vec<T> sum = load(to + at, count) * scale + (bias ? load(bias + offset + first + at, count) : Vec<T>{});
+            const Vec<T> sum =
+                load(to + at, count) * scale + (bias ? load(bias + offset + first + at, count) : Vec<T>{});
             store(to + at, is_real(gat_.mask, node) ? sum : Vec<T>{}, count);
           });
         }
@@ -122,7 +128,8 @@ class TiledHeads {
     }
     const T mean = sum_lanes(weighted);
     for (int64_t at = 0; at < padded; at += kLanes<T>) {
-      const Vec<T> weight = load(weights + at), slope = gat_.leak_gradient(load(source_scores + at) + target_score, weight);
+      const Vec<T> weight = load(weights + at),
+                   slope = gat_.leak_gradient(load(source_scores + at) + target_score, weight);
       const Vec<T> gradient = weight == 0 ? Vec<T>{} : slope * weight * (load(products + at) - mean);
       total += gradient;
       store(products + at, gradient);

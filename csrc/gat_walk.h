@@ -110,7 +110,8 @@ class EdgeWalk {
     for (int64_t edge = 0; edge < found.count; ++edge) {
       const Vec<T> weight = vexp(load(weights + edge * kGroup) - highest);
       sum += weight;
-      store(weights + edge * kGroup, gat_.dropout.across_heads(weight, gat_.first_row + node, first, found.slots[edge]));
+      store(weights + edge * kGroup,
+            gat_.dropout.across_heads(weight, gat_.first_row + node, first, found.slots[edge]));
     }
     const Vec<T> inverse_sum = found.count > 0 ? 1 / sum : Vec<T>{};
     store(gat_.highest + node * gat_.heads + first, highest, gat_.heads - first);
@@ -122,7 +123,8 @@ class EdgeWalk {
   // dropout times the slope.
   PGN_INLINE Vec<T> recall(int64_t target, int64_t source, int64_t slot, int64_t first, T* weights) const {
     const Vec<T> score = raw_score(target, source, slot, first);
-    const Vec<T> weight = vexp(gat_.leak(score) - group(gat_.highest, target, first)) * group(gat_.inverse_sum, target, first);
+    const Vec<T> weight =
+        vexp(gat_.leak(score) - group(gat_.highest, target, first)) * group(gat_.inverse_sum, target, first);
     const Vec<T> slope = gat_.leak_gradient(score, weight);
     const Vec<T> dropped = gat_.dropout.across_heads(weight, gat_.first_row + target, first, slot);
     store(weights, dropped);

@@ -99,8 +99,11 @@ template <class T>
 class DenseGraph {
  public:
   DenseGraph(const Array& adj, const Array& mask, std::optional<double> self_loop, int64_t graph)
-      : rows_(adj.shape[1]), columns_(adj.shape[2]), adj_(of_graph<T>(adj, graph)),
-        mask_(of_graph<uint8_t>(mask, graph)), self_loop_(self_loop) {}
+      : rows_(adj.shape[1]),
+        columns_(adj.shape[2]),
+        adj_(of_graph<T>(adj, graph)),
+        mask_(of_graph<uint8_t>(mask, graph)),
+        self_loop_(self_loop) {}
 
   static int64_t cost(const Array& adj, int64_t channels) { return adj.shape[1] * (adj.shape[2] / 2 + channels + 60); }
 
@@ -130,8 +133,13 @@ class DenseGraph {
 
   void differentiate(const T* grad, const T* h, const T* grad_h, int64_t channels, const Scales<T>& scales,
                      bool normalize, T* grad_adj) const {
-    sum_tiles(TiledSum<T>{{grad, channels}, Matrix<T>{h, channels}.transposed(), unpadded(mask_, rows_), channels,
-                          unpadded(mask_, columns_), grad_adj, columns_});
+    sum_tiles(TiledSum<T>{{grad, channels},
+                          Matrix<T>{h, channels}.transposed(),
+                          unpadded(mask_, rows_),
+                          channels,
+                          unpadded(mask_, columns_),
+                          grad_adj,
+                          columns_});
     const PairMask<T> real{columns_, mask_, mask_, nullptr};
     const PairMask<T> free{columns_, mask_, mask_, nullptr, self_loop_.has_value()};
     for_each_row(rows_, [&](int64_t row) {
@@ -185,8 +193,14 @@ class DenseGraph {
       });
     });
     const Matrix<T> matrix{weights.data(), stride};
-    const TiledSum<T> job{transposed ? matrix.transposed() : matrix, {rows, channels}, transposed ? width : height,
-                          transposed ? height : width, channels, finish.out, channels, mask_};
+    const TiledSum<T> job{transposed ? matrix.transposed() : matrix,
+                          {rows, channels},
+                          transposed ? width : height,
+                          transposed ? height : width,
+                          channels,
+                          finish.out,
+                          channels,
+                          mask_};
     sum_tiles(job, MultiplyAdd{}, [&](int64_t first_row, int64_t end_row, int64_t first, int64_t end) {
       for (int64_t row = first_row; row < end_row; ++row) finish(row, first, end);
     });
@@ -263,7 +277,8 @@ void gcn_dense_backward<kIsa>(Array grad, Array h, Array adj, Array mask, Array 
       const T* g = gradients + b * adj.shape[1] * channels;
       T* to_h = of_graph<T>(grad_h, b);
       graph.multiply(true, scales, g, {to_h, channels, of_graph<uint8_t>(mask, b)});
-      if (grad_adj) graph.differentiate(g, of_graph<T>(h, b), to_h, channels, scales, normalize, of_graph<T>(grad_adj, b));
+      if (grad_adj)
+        graph.differentiate(g, of_graph<T>(h, b), to_h, channels, scales, normalize, of_graph<T>(grad_adj, b));
     });
   });
 }

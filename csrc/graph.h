@@ -45,8 +45,8 @@ void gcn_edges(Array h, Array edge_weight, Array bias, Array mask, Array edge_in
                std::optional<double> self_loop, bool keep_loops, bool normalize, double min_degree, int activation,
                Array out, Array degree);
 template <Isa>
-void gcn_edges_backward(Array grad, Array h, Array edge_weight, Array mask, Array by_target, Array by_source,
-                        Array out, Array degree, std::optional<double> self_loop, bool keep_loops, bool normalize,
+void gcn_edges_backward(Array grad, Array h, Array edge_weight, Array mask, Array by_target, Array by_source, Array out,
+                        Array degree, std::optional<double> self_loop, bool keep_loops, bool normalize,
                         double min_degree, int activation, bool for_weight, bool for_bias, Array grad_h,
                         Array grad_weight, Array grad_bias);
 

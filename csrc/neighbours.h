@@ -13,7 +13,8 @@ template <class T>
 class Scratch {
  public:
   PGN_INLINE T* reserve(int64_t count) {
-    if (count > capacity_) [[unlikely]] buffer_ = Buffer<T>(capacity_ = 2 * count + 32);
+    if (count > capacity_) [[unlikely]]
+      buffer_ = Buffer<T>(capacity_ = 2 * count + 32);
     return buffer_.data();
   }
 
@@ -42,8 +43,14 @@ class SortedEdges {
  public:
   // Each of the first `loops` nodes gets a loop in place of those listed. With `keep_loops`, that is its last one.
   SortedEdges(const Array& index, int64_t nodes, const uint8_t* mask, int64_t loops, bool keep_loops = false)
-      : offsets_(index.as<int64_t>()), edges_(offsets_[nodes]), others_(offsets_ + nodes + 1),
-        positions_(others_ + edges_), nodes_(nodes), mask_(mask), loops_(loops), keep_loops_(keep_loops) {}
+      : offsets_(index.as<int64_t>()),
+        edges_(offsets_[nodes]),
+        others_(offsets_ + nodes + 1),
+        positions_(others_ + edges_),
+        nodes_(nodes),
+        mask_(mask),
+        loops_(loops),
+        keep_loops_(keep_loops) {}
 
   int64_t nodes() const { return nodes_; }
   int64_t edges() const { return edges_; }
@@ -116,9 +123,8 @@ class BitMatrix {
     found.make_room(columns_);
     int64_t *const nodes = found.nodes, *const slots = found.slots, count = 0;
     const bool by_source = by_source_;
-    for_each_bit(node, [&](int64_t other) PGN_INLINE_LAMBDA {
-      nodes[count] = other, slots[count++] = by_source ? node : other;
-    });
+    for_each_bit(node, [&](int64_t other)
+                           PGN_INLINE_LAMBDA { nodes[count] = other, slots[count++] = by_source ? node : other; });
     found.count = count;
   }
 
@@ -133,9 +139,8 @@ class BitMatrix {
     const int64_t columns = columns_;
     for (int64_t first = 0; first < columns; first += 64) {
       uint64_t word = 0;
-      const auto add = [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
-        word |= bits(load(entries + first + at, count) != 0) << at;
-      };
+      const auto add = [&](int64_t at, int64_t count)
+                           PGN_INLINE_LAMBDA { word |= bits(load(entries + first + at, count) != 0) << at; };
       if (first + 64 <= columns) for_each_vector<Entry>(64, add);
       else for_each_vector<Entry>(columns - first, add);
       *words++ = word;

@@ -51,8 +51,13 @@ class RealRows {
 template <class T>
 void sum_outer_products(const T* a, const T* b, int64_t rows, int64_t a_width, int64_t b_width, T* out) {
   const auto sum = [&](int64_t first, int64_t count, T* to) {
-    sum_tiles(TiledSum<T>{Matrix<T>{a + first * a_width, a_width}.transposed(), {b + first * b_width, b_width}, a_width,
-                          count, b_width, to, b_width});
+    sum_tiles(TiledSum<T>{Matrix<T>{a + first * a_width, a_width}.transposed(),
+                          {b + first * b_width, b_width},
+                          a_width,
+                          count,
+                          b_width,
+                          to,
+                          b_width});
   };
   constexpr int64_t kRun = 512;
   const int64_t size = a_width * b_width, runs = ceil_div(rows, kRun);
@@ -93,7 +98,8 @@ void project_rows_backward<kIsa>(Array grad, Array x, Array weight, Array mask, 
     const Matrix<T> g{real.read(grad.as<T>(), outputs, grad_copy), outputs};
     if (grad_x) real.multiply(g, {weight.as<T>(), inputs}, outputs, inputs, grad_x.as<T>());
     if (!grad_weight) return;
-    sum_outer_products(g.data, real.read(x.as<T>(), inputs, x_copy), real.count(), outputs, inputs, grad_weight.as<T>());
+    sum_outer_products(g.data, real.read(x.as<T>(), inputs, x_copy), real.count(), outputs, inputs,
+                       grad_weight.as<T>());
   });
 }
 

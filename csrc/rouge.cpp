@@ -117,7 +117,10 @@ void score_sets(Texts targets, Texts predictions, Metric metric, T* results) {
 class Rows {
  public:
   Rows(const Array& ids, int64_t count, std::optional<int64_t> pad_id)
-      : ids_(ids.as<int64_t>()), width_(ids.shape[ids.rank - 1]), pad_id_(pad_id), texts_(count),
+      : ids_(ids.as<int64_t>()),
+        width_(ids.shape[ids.rank - 1]),
+        pad_id_(pad_id),
+        texts_(count),
         kept_(pad_id ? count * width_ : 0) {}
 
   Texts operator[](int64_t item) {

@@ -40,7 +40,8 @@ class PairTable {
   int find(Pair pair) { return slot(pair); }
 
   int add(Pair pair) {
-    if (size_ == room_) [[unlikely]] grow();
+    if (size_ == room_) [[unlikely]]
+      grow();
     int& number = slot(pair);
     const int is_new = !number;
     size_ += is_new;
@@ -58,7 +59,8 @@ class PairTable {
     for (;; index = (index + 1) & (slots_.size() - 1)) {
       int& number = slots_[index];
       const uint64_t difference = (pairs_[number].first ^ pair.first) | (pairs_[number].second ^ pair.second);
-      if (!std::min<uint64_t>(difference, number)) [[likely]] return number;
+      if (!std::min<uint64_t>(difference, number)) [[likely]]
+        return number;
     }
   }
 

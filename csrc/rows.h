@@ -19,9 +19,8 @@ PGN_INLINE void for_each_vector(int64_t length, Body&& body) {
 template <class T>
 PGN_INLINE T dot(const T* a, const T* b, int64_t length) {
   Vec<T> sum{};
-  for_each_vector<T>(length, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
-    sum += load(a + at, count) * load(b + at, count);
-  });
+  for_each_vector<T>(
+      length, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA { sum += load(a + at, count) * load(b + at, count); });
   return sum_lanes(sum);
 }
 
@@ -71,7 +70,8 @@ PGN_INLINE void store_bytes(uint8_t* to, V lanes, int64_t count) {
   constexpr int kSize = kLanes<Lane<V>>;
   const auto bytes = __builtin_convertvector(lanes, typename VectorOf<uint8_t, kSize>::type);
   if (count >= kSize) std::memcpy(to, &bytes, kSize);
-  else for (int lane = 0; lane < count; ++lane) to[lane] = bytes[lane];
+  else
+    for (int lane = 0; lane < count; ++lane) to[lane] = bytes[lane];
 }
 
 // Which entries of one graph's matrix count. Any of the masks may be null.
@@ -94,9 +94,8 @@ struct PairMask {
   template <class Body>
   PGN_INLINE void for_each_run(int64_t row, int64_t first, int64_t length, Body&& body) const {
     if (row_mask || column_mask || edge_mask || without_diagonal) {
-      for_each_vector<T>(length, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
-        body(first + at, count, allows(row, first + at, count));
-      });
+      for_each_vector<T>(length, [&](int64_t at, int64_t count)
+                                     PGN_INLINE_LAMBDA { body(first + at, count, allows(row, first + at, count)); });
     } else {
       for_each_vector<T>(length, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
         body(first + at, count, count == kLanes<T> ? ~IntVec<T>{} : lane_numbers<T>() < IntLike<T>(count));

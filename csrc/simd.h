@@ -66,9 +66,8 @@ constexpr T kInfinity = std::numeric_limits<T>::infinity();
 // Calls body(i) for i in [0, Count), with i a compile-time constant, so that arrays of vectors stay in registers.
 template <int Count, class Body>
 PGN_INLINE void unroll(Body&& body) {
-  [&]<int... I>(std::integer_sequence<int, I...>) PGN_INLINE_LAMBDA {
-    (body(std::integral_constant<int, I>{}), ...);
-  }(std::make_integer_sequence<int, Count>{});
+  [&]<int... I>(std::integer_sequence<int, I...>)
+      PGN_INLINE_LAMBDA { (body(std::integral_constant<int, I>{}), ...); }(std::make_integer_sequence<int, Count>{});
 }
 
 // Calls body(count), with a count in [1, Max] turned into a compile-time constant.
@@ -87,9 +86,8 @@ PGN_INLINE Vec<T> splat(T value) {
 
 template <class T>
 PGN_INLINE IntVec<T> lane_numbers() {
-  return [&]<int... I>(std::integer_sequence<int, I...>) PGN_INLINE_LAMBDA {
-    return IntVec<T>{I...};
-  }(std::make_integer_sequence<int, kLanes<T>>{});
+  return [&]<int... I>(std::integer_sequence<int, I...>)
+             PGN_INLINE_LAMBDA { return IntVec<T>{I...}; }(std::make_integer_sequence<int, kLanes<T>>{});
 }
 
 template <class T>

@@ -56,9 +56,8 @@ void pack(const TiledSum<T>& job, int64_t first_k, int64_t depth, int64_t first_
     } else {
       for (int64_t k = 0; k < depth; k += kLanes<T>)
         for_each_column(from + k, right.column_stride, columns, depth - k,
-                        [&](int64_t step, Vec<T> values) PGN_INLINE_LAMBDA {
-                          store(to + (k + step) * kWidth<T>, values);
-                        });
+                        [&](int64_t step, Vec<T> values)
+                            PGN_INLINE_LAMBDA { store(to + (k + step) * kWidth<T>, values); });
     }
   }
   for (int64_t k = 0; job.depth_mask && k < depth; ++k)

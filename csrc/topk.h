@@ -14,7 +14,10 @@ class RowSelector {
 
   RowSelector(int64_t rows, int64_t columns, int64_t k)
       // The extra vector keeps rows whose length is a power of two from sharing cache sets.
-      : columns_(columns), padded_(round_up(columns, kBlock)), stride_(padded_ + kBlock), k_(k),
+      : columns_(columns),
+        padded_(round_up(columns, kBlock)),
+        stride_(padded_ + kBlock),
+        k_(k),
         keys_(std::min<int64_t>(rows, kBlock) * stride_) {}
 
   static int64_t block_cost(int64_t columns) { return 12 * columns + 200; }
@@ -32,7 +35,8 @@ class RowSelector {
     Cut cuts[kBlock];
     if (k_ == 0) std::fill_n(cuts, rows, Cut{kNan + 1, 0});
     else if (k_ <= 16) with_constant<8>((k_ + 1) / 2, [&](auto half) { cut_by_insertion<2 * half>(rows, cuts); });
-    else for (int64_t r = 0; r < rows; ++r) cuts[r] = cut_by_bisection(&keys_[r * stride_]);
+    else
+      for (int64_t r = 0; r < rows; ++r) cuts[r] = cut_by_bisection(&keys_[r * stride_]);
 
     for (int64_t r = 0; r < rows; ++r) {
       const int64_t offset = (first + r) * columns_;

@@ -18,7 +18,7 @@ class KernelScope {
 };
 
 #if defined(__x86_64__)
-#define PGN_FOR_THIS_CPU(kernel)                                            \
+#define PGN_FOR_THIS_CPU(kernel)                                           \
   (::pgn::chosen_isa() == ::pgn::Isa::avx512 ? &kernel<::pgn::Isa::avx512> \
    : ::pgn::chosen_isa() == ::pgn::Isa::avx2 ? &kernel<::pgn::Isa::avx2>   \
                                              : &kernel<::pgn::Isa::baseline>)

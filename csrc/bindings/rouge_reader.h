@@ -65,9 +65,12 @@ class Alphabet {
   std::string rewrite(PyObject* text) {
     const size_t length = PyUnicode_GET_LENGTH(text);
     switch (PyUnicode_KIND(text)) {
-      case PyUnicode_1BYTE_KIND: return rewrite(PyUnicode_1BYTE_DATA(text), length);
-      case PyUnicode_2BYTE_KIND: return rewrite(PyUnicode_2BYTE_DATA(text), length);
-      default: return rewrite(PyUnicode_4BYTE_DATA(text), length);
+      case PyUnicode_1BYTE_KIND:
+        return rewrite(PyUnicode_1BYTE_DATA(text), length);
+      case PyUnicode_2BYTE_KIND:
+        return rewrite(PyUnicode_2BYTE_DATA(text), length);
+      default:
+        return rewrite(PyUnicode_4BYTE_DATA(text), length);
     }
   }
 
@@ -118,9 +121,11 @@ class Alphabet {
 
   const Character& look_up(uint32_t code) {
     auto& page = pages_[code / kPage];
-    if (!page) [[unlikely]] page = std::make_unique<Character[]>(kPage);
+    if (!page) [[unlikely]]
+      page = std::make_unique<Character[]>(kPage);
     Character& character = page[code % kPage];
-    if (character.role == unknown) [[unlikely]] character = describe(code);
+    if (character.role == unknown) [[unlikely]]
+      character = describe(code);
     return character;
   }
 

@@ -80,7 +80,7 @@ __device__ int count_own_bit(unsigned bits) {
 
 // A warp looks up one part of each of a few targets in one tile. If there are several parts, it adds to `totals`.
 template <class T>
-__global__ void __launch_bounds__(kWarpsPerBlock * kWarp, 8)
+__global__ void __launch_bounds__(kWarpsPerBlock* kWarp, 8)
     look_up_kernel(Index index, int rows_each, int parts, int* totals, T* results) {
   const Pairing pairing = index.pairing;
   const Texts targets = index.targets.texts;
@@ -137,8 +137,12 @@ template <class T>
 void score_with_index(const PaddedRows& targets, const PaddedRows& predictions, Pairing pairing, T* results) {
   constexpr int kMostRowsEach = 8, kIdsPerPart = 128, kIndexSlotsPerToken = 3;
   const int tile_columns = std::min(pairing.columns, kTileColumns);
-  Index index{{{targets}}, {{predictions}}, pairing, divide_up(pairing.columns, kTileColumns),
-              divide_up(tile_columns, kWarp), unsigned(tile_columns * predictions.width) * kIndexSlotsPerToken + 1};
+  Index index{{{targets}},
+              {{predictions}},
+              pairing,
+              divide_up(pairing.columns, kTileColumns),
+              divide_up(tile_columns, kWarp),
+              unsigned(tile_columns * predictions.width) * kIndexSlotsPerToken + 1};
   const int64_t tables = pairing.batch * index.tiles, fill = waves(tables * pairing.rows);
   const int rows_each = int(std::clamp<int64_t>(fill / 3, 1, kMostRowsEach));
   const int parts = fill ? 1 : std::max(1, targets.width / kIdsPerPart);

@@ -37,8 +37,11 @@ struct PaddedRows {
   int64_t pad_id;
 
   PaddedRows(const Array& array, std::optional<int64_t> pad_id)
-      : ids(array.as<int64_t>()), count(array.rank == 2 ? array.shape[0] : array.shape[0] * array.shape[1]),
-        width(int(array.shape[array.rank - 1])), padded(pad_id), pad_id(pad_id.value_or(0)) {}
+      : ids(array.as<int64_t>()),
+        count(array.rank == 2 ? array.shape[0] : array.shape[0] * array.shape[1]),
+        width(int(array.shape[array.rank - 1])),
+        padded(pad_id),
+        pad_id(pad_id.value_or(0)) {}
 
   // Up to Chunks * 32 ids of a row, in the warp's registers. Loading is apart from using, so that loads overlap.
   template <int Chunks>

@@ -161,10 +161,18 @@ T atomicCAS(T* address, T expected, T value) {
 
 // Scalars and vectors
 
-struct __align__(8) float2 { float x, y; };
-struct __align__(16) float4 { float x, y, z, w; };
-struct __align__(16) double2 { double x, y; };
-struct __align__(8) int2 { int x, y; };
+struct __align__(8) float2 {
+  float x, y;
+};
+struct __align__(16) float4 {
+  float x, y, z, w;
+};
+struct __align__(16) double2 {
+  double x, y;
+};
+struct __align__(8) int2 {
+  int x, y;
+};
 
 template <std::integral T>
 T min(T a, T b) {
