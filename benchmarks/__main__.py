@@ -52,6 +52,7 @@ def warm(cases: Iterator[tuple[str, Case]], part: int, parts: int) -> None:
     for _, case in itertools.islice(cases, part, None, parts):
         for call in (case.ours, *case.peers.values()):
             call()
+            torch.cuda.empty_cache()  # the other parts share the GPU
 
 
 def main(argv: list[str] | None = None) -> None:

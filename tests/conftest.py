@@ -39,6 +39,13 @@ def seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def free_gpu_memory():
+    """Parallel workers share one GPU."""
+    yield
+    torch.cuda.empty_cache()
+
+
 @pytest.fixture(params=[CPU, CUDA])
 def device(request):
     """Each real device."""

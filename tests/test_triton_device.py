@@ -51,11 +51,12 @@ def test_a_negative_degree_fails_an_assert(kernel_device):
 @on_gpu
 @pytest.mark.parametrize(("source", "weight", "name"), [(2**40, 1, "edge_index"), (0, -2, "edge_weight")])
 def test_a_device_assert_names_the_argument(source, weight, name):
-    """In a process of its own, as the assert ends the CUDA context."""
+    """In a process of its own, as the assert ends the CUDA context. CUDA prints its message only on a wait."""
     script = (
         "import torch; from pygraphnlp import ops; torch.set_default_device('cuda');"
-        f"graph = torch.tensor([[{source}], [1]]), torch.tensor([{weight}.0]);"
-        "ops.gcn_aggregate_edges(torch.ones(2, 3), *graph, normalize=True).cpu()"
+        f"graph = torch.tensor([[{source}], [1]]), torch.tensor([{weight}.0])\n"
+        "try: ops.gcn_aggregate_edges(torch.ones(2, 3), *graph, normalize=True)\n"
+        "finally: torch.cuda.synchronize()"
     )
     root = Path(__file__).parents[1]
     result = subprocess.run([sys.executable, "-c", script], cwd=root, capture_output=True, text=True)
