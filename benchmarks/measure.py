@@ -13,6 +13,8 @@ import torch
 
 from .case import Call, Case
 
+LONG_CALL = 0.1  # seconds
+
 
 def _seconds(call: Call, repeats: int, device: str) -> float:
     """Wall-clock time a call, so the host's share counts on a GPU too."""
@@ -28,12 +30,15 @@ def _seconds(call: Call, repeats: int, device: str) -> float:
 def interleaved_times(calls: dict[str, Call], device: str, budget: float) -> dict[str, float]:
     """Each call's median over rounds in which all take turns, so that noise falls on all alike."""
     turn = budget / len(calls) / 12
-    repeats = {name: max(1, int(turn / _seconds(call, 1, device))) for name, call in calls.items()}
+    latest = {name: _seconds(call, 1, device) for name, call in calls.items()}
     samples: dict[str, list[float]] = {name: [] for name in calls}
     deadline, rounds = time.perf_counter() + budget, 0
     while rounds < 3 or time.perf_counter() < deadline:
         for name, call in calls.items():
-            samples[name].append(_seconds(call, repeats[name], device))
+            if latest[name] < LONG_CALL:
+                call()  # untimed: it pays for the sleeping threads and trimmed heap that the last turn left
+            latest[name] = _seconds(call, max(1, int(turn / latest[name])), device)
+            samples[name].append(latest[name])
         rounds += 1
     return {name: statistics.median(times) for name, times in samples.items()}
 

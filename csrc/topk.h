@@ -33,8 +33,10 @@ class RowSelector {
       });
     }
     Cut cuts[kBlock];
+    const Upcoming upcoming{uintptr_t(in + (first + rows) * columns_), uintptr_t(out + first * columns_)};
     if (k_ == 0) std::fill_n(cuts, rows, Cut{kNan + 1, 0});
-    else if (k_ <= 16) with_constant<8>((k_ + 1) / 2, [&](auto half) { cut_by_insertion<2 * half>(rows, cuts); });
+    else if (k_ <= 16)
+      with_constant<8>((k_ + 1) / 2, [&](auto half) { cut_by_insertion<2 * half>(rows, cuts, upcoming); });
     else
       for (int64_t r = 0; r < rows; ++r) cuts[r] = cut_by_bisection(&keys_[r * stride_]);
 
@@ -56,6 +58,11 @@ class RowSelector {
     int64_t ties;
   };
 
+  // The addresses of the next block's input, which may not exist, and of this block's output.
+  struct Upcoming {
+    uintptr_t in, out;
+  };
+
   // Integers in the order of the values, with both zeros equal and NaN on top.
   static PGN_INLINE Keys ordered(Vec<T> values) {
     const Keys magnitude = Keys(vabs(values));
@@ -69,7 +76,7 @@ class RowSelector {
 
   // Each lane is a row, and its best keys so far sit sorted in registers: no branches, whatever the data.
   template <int Size>
-  void cut_by_insertion(int64_t rows, Cut* cuts) const {
+  void cut_by_insertion(int64_t rows, Cut* cuts, Upcoming upcoming) const {
     Keys best[Size];
     // Spare places at the top are taken from the start, so that the last always holds the k-th largest.
     unroll<Size>([&](auto place) PGN_INLINE_LAMBDA { best[place] = splat(place < Size - k_ ? kNan + 1 : kExcluded); });
@@ -77,6 +84,9 @@ class RowSelector {
       Keys columns[kBlock];
       read_columns(at, rows, columns);
       for (int64_t column = 0; column < std::min<int64_t>(kBlock, columns_ - at); ++column) {
+        // A column is as large as a vector of the block, so memory is busy while the registers are.
+        __builtin_prefetch(reinterpret_cast<const void*>(upcoming.in + (at + column) * kVectorBytes), 0, 2);
+        __builtin_prefetch(reinterpret_cast<const void*>(upcoming.out + (at + column) * kVectorBytes), 1, 2);
         Keys incoming = columns[column];
         unroll<Size>([&](auto place) PGN_INLINE_LAMBDA {
           const Keys smaller = vmin(best[place], incoming);
