@@ -1,0 +1,42 @@
+"""The command-line options that every task has. This imports nothing slow."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+
+def _setting(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, got {text!r}")
+    return name.replace("-", "_"), value
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", choices=("cpu", "cuda"), help="default: the GPU if there is one")
+
+
+def add_training(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--output", type=Path, required=True, metavar="DIR", help="the model folder to write")
+    parser.add_argument("--preset", default="default", metavar="NAME", help="default, or paper")
+    parser.add_argument("--encoder", metavar="NAME", help="a Hugging Face name or folder, for the preset's")
+    parser.add_argument(
+        "--set",
+        type=_setting,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME=VALUE",
+        help="change settings, such as epochs=4 seed=1 precision=bf16",
+    )
+    existing = parser.add_mutually_exclusive_group()
+    existing.add_argument("--resume", action="store_true", help="continue the run in DIR, or else begin it")
+    existing.add_argument("--overwrite", action="store_true", help="replace the model in DIR")
+    add_device(parser)
+
+
+def training_arguments(options: argparse.Namespace) -> dict[str, Any]:
+    """The options of `add_training`, as the keyword arguments of a task's `train`."""
+    settings = dict(options.set) | ({"encoder": options.encoder} if options.encoder else {})
+    shared = {name: getattr(options, name) for name in ("output", "preset", "resume", "overwrite", "device")}
+    return shared | {"settings": settings}

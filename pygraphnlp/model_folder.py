@@ -1,0 +1,137 @@
+"""A trained model on disk, for every task: see docs/model-format.md."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor, nn
+
+FORMAT_VERSION = 1
+CONFIG = "config.json"
+
+_PART_FILE = re.compile(r"([a-z_]+)-([0-9a-f]{16})\.(json|safetensors)")
+
+
+@dataclass
+class SavedModel:
+    task: str
+    config: dict[str, Any]
+    parts: dict[str, Any]
+    """By name: a mapping of tensors, or anything that JSON can hold."""
+    scores: dict[str, Any] = field(default_factory=dict)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Whatever interrupts this, `path` holds either what it held before or all of `content`."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, f"cannot write {path}: {error.strerror}") from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def tensor_bytes(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    # Copies, because safetensors refuses tensors that share memory.
+    copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    return safetensors.torch.save(copies, metadata)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _read_config(folder: Path) -> dict[str, Any]:
+    path = folder / CONFIG
+    if not path.is_file():
+        raise FileNotFoundError(f"{folder} is not a model folder: it has no {CONFIG}")
+    try:
+        config = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
+    version = config.get("format_version") if isinstance(config, dict) else None
+    if not isinstance(version, int):
+        raise ValueError(f"{folder} is not a pygraphnlp model folder: its {CONFIG} has no format_version")
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{folder} is in format {version}, and this pygraphnlp reads up to {FORMAT_VERSION}: upgrade it"
+        )
+    for key, kind in {"task": str, "config": dict, "files": list, "scores": dict}.items():
+        if not isinstance(config.get(key), kind):
+            raise ValueError(f"{path} is damaged: {key!r} is missing or of the wrong type")
+    return config
+
+
+def save(folder: Path, model: SavedModel) -> None:
+    """Parts are named by their content, so replacing the config switches models in one step."""
+    folder.mkdir(parents=True, exist_ok=True)
+    files = []
+    for name, part in model.parts.items():
+        if isinstance(part, Mapping) and part and all(isinstance(value, Tensor) for value in part.values()):
+            content, suffix = tensor_bytes(part), "safetensors"
+        else:
+            content, suffix = json.dumps(part).encode(), "json"
+        files.append(f"{name}-{_digest(content)}.{suffix}")
+        if not _PART_FILE.fullmatch(files[-1]):
+            raise ValueError(f"a part's name may hold only small letters and underscores, got {name!r}")
+        write_atomically(folder / files[-1], content)
+    config = {
+        "format_version": FORMAT_VERSION,
+        "task": model.task,
+        "config": model.config,
+        "files": files,
+        "scores": model.scores,
+    }
+    write_atomically(folder / CONFIG, (json.dumps(config, indent=2) + "\n").encode())
+    for path in folder.iterdir():
+        if _PART_FILE.fullmatch(path.name) and path.name not in files:
+            path.unlink()
+
+
+def load(folder: Path, task: str, needs: tuple[str, ...] = ("weights",)) -> SavedModel:
+    config = _read_config(folder)
+    if config["task"] != task:
+        raise ValueError(f"{folder} holds a model for `{config['task']}`, not for `{task}`")
+    parts = {}
+    for name in config["files"]:
+        match = _PART_FILE.fullmatch(str(name))
+        if not match:
+            raise ValueError(f"{folder / CONFIG} is damaged: {name!r} is not the name of a model's file")
+        if not (folder / name).is_file():
+            raise FileNotFoundError(f"{folder} is incomplete: {name} is missing")
+        content = (folder / name).read_bytes()
+        if _digest(content) != match[2]:
+            raise ValueError(f"{folder / name} is truncated or changed: copy the model folder again")
+        parts[match[1]] = json.loads(content) if match[3] == "json" else safetensors.torch.load(content)
+    if missing := [name for name in needs if name not in parts]:
+        raise ValueError(f"{folder} is incomplete: it has no {missing[0]}")
+    return SavedModel(task, config["config"], parts, config["scores"])
+
+
+def own_weights(model: nn.Module) -> dict[str, Tensor]:
+    """The model's state, less the frozen parameters of its `encoder`, which is loaded by name."""
+    borrowed = {
+        name
+        for name, parameter in model.named_parameters(remove_duplicate=False)
+        if name.startswith("encoder.") and not parameter.requires_grad
+    }
+    return {name: tensor for name, tensor in model.state_dict().items() if name not in borrowed}
+
+
+def load_own_weights(model: nn.Module, weights: Mapping[str, Tensor], source: Path) -> None:
+    expected = {name: tensor.shape for name, tensor in own_weights(model).items()}
+    found = {name: tensor.shape for name, tensor in weights.items()}
+    if differing := sorted({name for name, _ in expected.items() ^ found.items()}):
+        raise ValueError(f"the weights in {source} do not fit its config and encoder, from {differing[0]} on")
+    model.load_state_dict(weights, strict=False)

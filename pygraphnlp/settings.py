@@ -1,0 +1,55 @@
+"""Models' settings, checked alike whether they come from Python, a model folder or `--set`."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def read(cls, values: Mapping[str, Any]) -> Self:
+        """Values may be text, as on a command line."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            name = ".".join(map(str, first["loc"]))
+            if first["type"] == "extra_forbidden":
+                raise ValueError(f"no setting is called {name!r}: use {', '.join(cls.model_fields)}") from None
+            cause = first["msg"].removeprefix("Value error, ")
+            raise ValueError(f"setting {name}={first['input']!r}: {cause}" if name else cause) from None
+
+    def changed(self, **changes: Any) -> Self:
+        return self.read(self.model_dump() | changes)
+
+
+class TrainingSettings(Settings):
+    """Each task's config extends this."""
+
+    epochs: PositiveInt = 10
+    batch_size: PositiveInt = 16
+    learning_rate: PositiveFloat = 1e-3
+    encoder_learning_rate: PositiveFloat = 1e-5
+    weight_decay: NonNegativeFloat = 0.01
+    warmup: Share = 0.06
+    """The share of the steps over which the learning rate rises; it then falls linearly."""
+    max_gradient_norm: PositiveFloat = 1.0
+    keep_best: bool = True
+    """Keep the epoch with the best development score, or else the last, so that the score chooses nothing."""
+    patience: PositiveInt = 5
+    """With `keep_best`, stop after this many epochs without a better score."""
+    precision: Literal["fp32", "bf16"] = "fp32"
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
