@@ -1,28 +1,20 @@
 """The reviews and rebuttals that cases take their sentences and lengths from."""
 
 import random
-import re
 import string
 from pathlib import Path
 
-from .case import Document
+from pygraphnlp.pairs import read_documents
 
-_LAYOUT_MARKS = re.compile(r"<sep>|<tab>|\[line_break_token\]|\[tab_token\]")
+from .case import Document
 
 
 def read_rr(path: Path) -> list[Document]:
-    """A file of the Review-Rebuttal corpus: a sentence a line, its side in column 4, documents set off by a blank."""
-    documents = [Document([], [])]
-    for number, line in enumerate(path.read_text(encoding="utf-8-sig").split("\n"), start=1):
-        if not line.strip():
-            documents.append(Document([], []))
-            continue
-        columns = line.split("\t")
-        side = columns[3].strip().lower() if len(columns) >= 5 else None
-        if side not in ("review", "reply"):
-            raise ValueError(f"{path}, line {number}: expected five tab-separated columns, the fourth Review or Reply")
-        passage = documents[-1].review if side == "review" else documents[-1].rebuttal
-        passage.append(_LAYOUT_MARKS.sub(" ", columns[0]).strip())
+    """The documents of a Review-Rebuttal file that have both sides."""
+    documents = [
+        Document(*([sentence.text for sentence in passage.sentences] for passage in document.passages))
+        for document in read_documents(path)
+    ]
     complete = [document for document in documents if document.review and document.rebuttal]
     if not complete:
         raise ValueError(f"{path} holds no document with both a review and a reply")

@@ -6,6 +6,8 @@ import os
 import sys
 from pathlib import Path
 
+from .pairs import commands as pairs
+
 
 def _info(options: argparse.Namespace) -> None:
     from .info import describe
@@ -37,6 +39,8 @@ def make_parser() -> argparse.ArgumentParser:
     demo.add_argument("review", nargs="?", type=Path, help="a UTF-8 text file (default: a built-in sample)")
     demo.add_argument("rebuttal", nargs="?", type=Path, help="a UTF-8 text file")
     demo.set_defaults(run=_demo)
+
+    pairs.add_commands(commands)
     return parser
 
 

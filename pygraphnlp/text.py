@@ -7,8 +7,17 @@ from typing import Any, NamedTuple
 
 MOST_BYTES = 5_000_000
 
-# A blank line, or a new line that opens with a list mark. Other line breaks may only be wrapping.
-_BLOCK_BREAK = re.compile(r"\n[^\S\n]*\n|\n(?=[^\S\n]*(?:[-*•>#]+|\(?\w{1,2}[.):])\s)")
+_LINE = re.compile(r"\S[^\n]*")
+_LIST_MARK = re.compile(r"(?:[-*+•#|]+|\(?\w{1,2}[.):]|\[\w{1,3}\])\s")
+_FINISHED = re.compile(r"[.?!:][\"”’*_)]{0,3}$")
+_LABEL = re.compile(r"[\W\d_]{0,12}(?:[A-Za-z][\W\d_]{1,12})?")  # "1." and "Q2." join what follows
+_CLOSING_MARKS = re.compile(r"(?<=[.?!])[*_”’\"]{1,3}(?!\S)")
+_SHORT_LINE = 40
+# So that prices are not maths, a closing $ has no digit after it, and is spaced only if the opening one is.
+_MATHS = re.compile(
+    r"(?s)\\\$|\$\$.{1,2000}?\$\$|\\\[.{1,2000}?\\\]|\\\(.{1,500}?\\\)"
+    r"|\$(?: (?:[^$\n]|\n(?!\s*\n)){1,500}|(?:[^$\n]|\n(?!\s*\n)){1,500}(?<!\s))\$(?!\d)"
+)
 _ABBREVIATIONS = "al approx cf e.g eq eqs fig figs i.e no ref resp sec tab vs w.r.t"
 
 
@@ -20,11 +29,11 @@ class Sentence(NamedTuple):
     end: int
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int = MOST_BYTES) -> str:
     with path.open("rb") as file:
-        content = file.read(MOST_BYTES + 1)
-    if len(content) > MOST_BYTES:
-        raise ValueError(f"{path} is over the limit of {MOST_BYTES:,} bytes")
+        content = file.read(most_bytes + 1)
+    if len(content) > most_bytes:
+        raise ValueError(f"{path} is over the limit of {most_bytes:,} bytes")
     try:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -44,15 +53,45 @@ def _punkt() -> Any:
     return PunktSentenceTokenizer(parameters)
 
 
+def _only_wraps(line: str, following: str) -> bool:
+    """Whether the break between two lines falls inside a sentence."""
+    if line.startswith("#") or line.endswith("**"):
+        return False
+    if line.startswith(">") != following.startswith(">"):
+        return following[0].islower()
+    following = following.lstrip("> ")
+    if _LIST_MARK.match(following):
+        return False
+    return following[:1].islower() or not (len(line) < _SHORT_LINE or _FINISHED.search(line[-4:]))
+
+
+def _blocks(passage: str) -> list[tuple[int, int]]:
+    """The stretches that no sentence crosses."""
+    blocks: list[tuple[int, int]] = []
+    previous = ""
+    for match in _LINE.finditer(passage):
+        start, line = match.start(), match[0].rstrip()
+        if blocks and passage.count("\n", blocks[-1][1], start) == 1 and _only_wraps(previous, line):
+            start = blocks.pop()[0]
+        blocks.append((start, match.start() + len(line)))
+        previous = line
+    return blocks
+
+
 def split_sentences(passage: str) -> list[Sentence]:
-    breaks = [match.end() for match in _BLOCK_BREAK.finditer(passage)]
+    """Plain text or Markdown. Line breaks end sentences unless they only wrap them, and maths stays whole."""
+    # A displayed formula goes on from the line before, as a word in lower case does.
+    masked = _MATHS.sub(lambda match: ("x" if match[0][:2] in ("$$", "\\[") else "X") * len(match[0]), passage)
+    # Punkt keeps a closing bracket with its sentence, but not closing emphasis.
+    masked = _CLOSING_MARKS.sub(lambda match: ")" * len(match[0]), masked)
     sentences = []
-    for block_start, block_end in zip([0, *breaks], [*breaks, len(passage)], strict=True):
+    for block_start, block_end in _blocks(masked):
         start = block_start
-        ends = [block_start + end for _, end in _punkt().span_tokenize(passage[block_start:block_end])]
+        ends = [block_start + end for _, end in _punkt().span_tokenize(masked[block_start:block_end])]
         for end in ends:
             text = passage[start:end].lstrip()
-            if any(character.isalpha() for character in text) or end == ends[-1]:  # "1." joins what follows
-                sentences.append(Sentence(text, end - len(text), end))
-                start = end
+            if _LABEL.fullmatch(text) and end != ends[-1]:
+                continue
+            sentences.append(Sentence(text, end - len(text), end))
+            start = end
     return sentences

@@ -1,0 +1,103 @@
+"""`pygraphnlp pairs ...`. Inputs are read before the slow imports, so that a mistake shows at once."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from .. import command_options, pairs
+from ..extras import needs_extra
+from ..text import read_text
+from .documents import Document
+from .readers import read_documents, read_rr
+
+
+def _train(options: argparse.Namespace) -> None:
+    documents = [document for path in options.train for document in read_rr(path)]
+    dev = read_rr(options.dev)
+    pairs.train(documents, dev, **command_options.training_arguments(options))
+
+
+def _evaluate(options: argparse.Namespace) -> None:
+    documents = read_rr(options.input)
+    with needs_extra("models"):
+        from .terminal import print_scores
+    scores = pairs.PairExtractor.load(options.model, options.device).evaluate(documents)
+    if options.json:
+        print(json.dumps(scores, indent=2))
+    else:
+        print_scores(scores)
+
+
+def _documents_to_predict(options: argparse.Namespace) -> list[Document]:
+    if bool(options.input) == bool(options.texts) or len(options.texts) == 1:
+        raise ValueError("give either a review and its rebuttal, or --input")
+    taken = {path.resolve() for path in options.texts or [options.input]}
+    for path in filter(None, (options.output, options.html)):
+        if path.resolve() in taken:
+            raise ValueError(f"{path} is named twice, and writing it would lose what it holds")
+        if not path.parent.is_dir() or path.is_dir():
+            raise ValueError(f"cannot write {path}: name a file, in a folder that exists")
+        taken.add(path.resolve())
+    if options.input:
+        return read_documents(options.input)
+    review, *rebuttal = map(read_text, options.texts)
+    return [Document.from_texts(review, rebuttal)]
+
+
+def _predict(options: argparse.Namespace) -> None:
+    documents = _documents_to_predict(options)
+    with needs_extra("models"):
+        from tqdm import tqdm
+
+        from .report import render
+        from .terminal import print_prediction
+    extractor = pairs.PairExtractor.load(options.model, options.device)
+    hidden = True if len(documents) == 1 else None
+    predictions = list(tqdm(extractor.predict_documents(documents), total=len(documents), leave=False, disable=hidden))
+    if options.output:
+        lines = [json.dumps(prediction.to_json()) + "\n" for prediction in predictions]
+        options.output.write_text("".join(lines))
+    else:
+        for prediction in predictions:
+            print_prediction(prediction)
+    if options.html:
+        page = render([(prediction, extractor.graphs(prediction)) for prediction in predictions])
+        options.html.write_text(page, encoding="utf-8", errors="replace")  # JSON input may hold lone surrogates
+        print(f"wrote {options.html}", file=sys.stderr)
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser("pairs", help="pair the points of a review with the answers in its rebuttal")
+    actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    predict = actions.add_parser("predict", help="find the pairs, and the points that got no answer")
+    predict.add_argument(
+        "texts",
+        nargs="*",
+        type=Path,
+        metavar="REVIEW REBUTTAL",
+        help="text or Markdown files: the review, then each part of the rebuttal",
+    )
+    predict.add_argument(
+        "--input", type=Path, metavar="FILE", help="JSON lines with id, review and rebuttal, or an RR file"
+    )
+    predict.add_argument("--output", type=Path, metavar="FILE.jsonl", help="write JSON lines, not a table")
+    predict.add_argument("--html", type=Path, metavar="FILE", help="also write a report")
+    predict.set_defaults(run=_predict)
+
+    evaluate = actions.add_parser("evaluate", help="score a model on a file of the Review-Rebuttal corpus")
+    evaluate.add_argument("--input", type=Path, required=True, metavar="FILE", help="an RR file")
+    evaluate.add_argument("--json", action="store_true", help="print JSON, not a table")
+    evaluate.set_defaults(run=_evaluate)
+
+    for action in (predict, evaluate):
+        action.add_argument("--model", type=Path, metavar="DIR", help="default: the model that ships")
+        command_options.add_device(action)
+
+    train = actions.add_parser("train", help="train a model on files of the Review-Rebuttal corpus")
+    train.add_argument("--train", type=Path, nargs="+", required=True, metavar="FILE", help="RR files to learn from")
+    train.add_argument("--dev", type=Path, required=True, metavar="FILE", help="an RR file to score each epoch on")
+    command_options.add_training(train)
+    train.set_defaults(run=_train)
