@@ -71,6 +71,12 @@ def test_any_mix_of_options(kernel_device, name, shape, density, activation, cho
     assert_matches_reference(name, kernel_device, torch.float64, h=torch.randn(shape), activation=activation, **options)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_a_degree_at_its_bound_has_the_gradient_of_torch_clamp(kernel_device, dtype):
+    arguments = {"h": torch.randn(4, 3), "adj": torch.zeros(4, 4), "min_degree": 1.0, **AS_A_LAYER}
+    assert_matches_reference("gcn_aggregate", kernel_device, dtype, **arguments)
+
+
 def test_plain_aggregation_is_a_matrix_product(kernel_device):
     h, adj = torch.randn(2, 9, 5, device=kernel_device), torch.randn(2, 4, 9, device=kernel_device)
     torch.testing.assert_close(ops.gcn_aggregate(h, adj), adj @ h)

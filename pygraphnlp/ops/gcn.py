@@ -14,6 +14,9 @@ from .edges import as_edge_index, sort_edges
 
 # A kernel's `activation` is a position in this list. Each has a derivative that follows from its output.
 ACTIVATIONS = (None, "relu", "tanh", "sigmoid")
+# A node with only a self-loop has a degree of exactly 1, the dense layer's bound, so this decides real gradients.
+# The kernels pass the gradient there. To follow a torch that does not, they get a bound higher by a rounding error.
+_CLAMP_PASSES_GRADIENT_AT_BOUND = torch.__version__ < "2.14.0.dev0"
 
 
 def _forward_outputs(h: Tensor, targets: int, normalize: bool) -> tuple[Tensor, Tensor]:
@@ -100,11 +103,14 @@ def gcn_edges_backward(
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor], tensors: int) -> None:
-    (h, graph, _, *rest), ctx.options = inputs[:tensors], inputs[tensors:]
+    (h, graph, _, *rest), (*options, min_degree, activation) = inputs[:tensors], inputs[tensors:]
     out, degree = output
+    if not _CLAMP_PASSES_GRADIENT_AT_BOUND:
+        min_degree *= 1 + 2 * torch.finfo(accumulator(h.dtype)).eps
+    ctx.options = *options, min_degree, activation
     keep_for_backward_only(ctx, degree)
     # Without an activation the output is not kept, so callers may change it in place.
-    ctx.save_for_backward(h, graph, *rest, out if inputs[-1] else None, degree)
+    ctx.save_for_backward(h, graph, *rest, out if activation else None, degree)
 
 
 def _dense_backward(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor | None, ...]:
