@@ -1,6 +1,7 @@
 """Takes a review and a rebuttal through all five kernel families, with nothing trained."""
 
 import textwrap
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,7 +18,8 @@ WIDTH, HEADS, NEIGHBOURS = 512, 4, 2
 
 
 def read_passage(path: Path) -> list[str]:
-    sentences = [" ".join(sentence.text.split()) for sentence in split_sentences(read_text(path))]
+    text = unicodedata.normalize("NFC", read_text(path))
+    sentences = [" ".join(sentence.text.split()) for sentence in split_sentences(text)]
     if not sentences:
         raise ValueError(f"{path} holds no text")
     if len(sentences) > MOST_SENTENCES:
