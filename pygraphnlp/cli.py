@@ -30,9 +30,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="pygraphnlp", description="Compiled kernels for graph-based NLP.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    info = commands.add_parser(
-        "info", help="show versions, threads, and the back end of each op on each device"
-    )
+    info = commands.add_parser("info", help="show versions, threads, and the back end of each op on each device")
     info.set_defaults(run=_info)
 
     demo = commands.add_parser("demo", help="take a review and a rebuttal through all five kernel families")
@@ -47,9 +45,7 @@ def make_parser() -> argparse.ArgumentParser:
 def main(argv: list[str] | None = None) -> None:
     options = make_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # users' text may lie outside the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")  # users' text may lie outside the terminal's encoding
     try:
         options.run(options)
         sys.stdout.flush()
