@@ -21,13 +21,17 @@ def versions(*other_packages: str) -> dict[str, str]:
     return found
 
 
+def _processor_name() -> str:
+    description = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.*)", description.read_text()) if description.exists() else []
+    return names[0] if names else platform.machine()
+
+
 def hardware_name(device_type: str) -> str:
     if device_type == "cuda":
         return torch.cuda.get_device_name()
-    description = Path("/proc/cpuinfo")
-    names = re.findall(r"model name\s*: (.*)", description.read_text()) if description.exists() else []
     threads = _backends.core.threads()
-    return f"{names[0] if names else platform.machine()}, {_backends.core.isa}, {threads} thread{'s' * (threads > 1)}"
+    return f"{_processor_name()}, {_backends.core.isa}, {threads} thread{'s' * (threads > 1)}"
 
 
 def describe() -> str:
@@ -35,7 +39,7 @@ def describe() -> str:
     core, accelerator = _backends.core, torch.accelerator.current_accelerator(check_available=True)
     devices = ["cpu"] if accelerator is None else ["cpu", accelerator.type]
     facts = versions() | {
-        "processor": hardware_name("cpu").partition(",")[0],
+        "processor": _processor_name(),
         "instruction set": f"{core.isa} (available: {', '.join(core.supported_isas)})",
         "threads": str(core.threads()),
         "GPU": hardware_name("cuda") if "cuda" in devices else "none that torch can use",
@@ -43,11 +47,7 @@ def describe() -> str:
     }
     lines = [f"{name:<22}{value}" for name, value in facts.items()]
 
-    backends = {
-        name: [_backends.load(_library.families[name], device) for device in devices]
-        for name in op_names
-        if name in _library.families
-    }
+    backends = {name: [_backends.load(_library.families[name], device) for device in devices] for name in op_names}
     rows = [
         ["op", *devices],
         *([name, *(backend.name for backend in each)] for name, each in backends.items()),

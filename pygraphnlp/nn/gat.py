@@ -8,7 +8,7 @@ from torch.nn import Parameter
 
 from .. import reference
 from ..ops import gat_aggregate, gat_aggregate_edges
-from ..ops._graph import at_most
+from ..ops._checks import at_most
 from ..ops.edges import as_edge_index
 from ..reference._graph import sum_by, with_self_loops
 from ..reference.gat import draw_seed

@@ -80,3 +80,15 @@ def as_parameter(name: str, tensor: Tensor | None, shape: tuple[int, ...], like:
     check_float(name, tensor, like)
     check_shape(name, tensor, shape)
     return cast(tensor, accumulator(like.dtype)).contiguous()
+
+
+def check_count(name: str, count: Any) -> None:
+    if type(count) is bool or not hasattr(count, "__index__"):
+        raise TypeError(f"{name} must be an integer, got {count!r}")
+    if count < 0:
+        raise ValueError(f"{name} must not be negative, got {count}")
+
+
+def at_most(count: int, limit: int) -> int:
+    """`min`, which for symbolic sizes must not tie a compiled graph to either answer."""
+    return min(count, limit) if type(count) is type(limit) is int else torch.sym_min(count, limit)

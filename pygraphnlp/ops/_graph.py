@@ -1,7 +1,5 @@
 """Brings the graph ops' arguments to the batched form that their kernels take."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -36,31 +34,3 @@ def batch_with_adjacency(h: Tensor, adj: Tensor, node_layout: str) -> tuple[Tens
     if graphs != batch and batch == 1:
         nodes = nodes.expand(graphs, *nodes.shape[1:])
     return nodes, matrices, h_batched or adj_batched
-
-
-def check_count(name: str, count: Any) -> None:
-    if type(count) is bool or not hasattr(count, "__index__"):
-        raise TypeError(f"{name} must be an integer, got {count!r}")
-    if count < 0:
-        raise ValueError(f"{name} must not be negative, got {count}")
-
-
-def if_wanted(like: Tensor, wanted: bool, shape: tuple[int, ...], dtype: torch.dtype | None = None) -> Tensor:
-    """A kernel's optional output. When not wanted it is None, as even an empty tensor costs a microsecond."""
-    return like.new_empty(*shape, dtype=dtype) if wanted else None  # type: ignore[return-value]
-
-
-def keep_for_backward_only(ctx: Any, *outputs: Tensor | None) -> None:
-    """Marks outputs that no gradient flows into, so that autograd makes no zeros for them."""
-    ctx.set_materialize_grads(False)
-    ctx.mark_non_differentiable(*[output for output in outputs if output is not None])
-
-
-def at_most(count: int, limit: int) -> int:
-    """`min`, which for symbolic sizes must not tie a compiled graph to either answer."""
-    return min(count, limit) if type(count) is type(limit) is int else torch.sym_min(count, limit)
-
-
-def input_gradients(ctx: Any, gradients: dict[int, Tensor]) -> tuple[Tensor | None, ...]:
-    """What a backward function returns, from the gradients by the position of their inputs."""
-    return tuple([gradients[position] if need else None for position, need in enumerate(ctx.needs_input_grad)])

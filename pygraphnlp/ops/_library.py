@@ -65,6 +65,22 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
     return False
 
 
+def if_wanted(like: Tensor, wanted: bool, shape: tuple[int, ...], dtype: torch.dtype | None = None) -> Tensor:
+    """A kernel's optional output. When not wanted it is None, as even an empty tensor costs a microsecond."""
+    return like.new_empty(*shape, dtype=dtype) if wanted else None  # type: ignore[return-value]
+
+
+def keep_for_backward_only(ctx: Any, *outputs: Tensor | None) -> None:
+    """Marks outputs that no gradient flows into, so that autograd makes no zeros for them."""
+    ctx.set_materialize_grads(False)
+    ctx.mark_non_differentiable(*[output for output in outputs if output is not None])
+
+
+def input_gradients(ctx: Any, gradients: dict[int, Tensor]) -> tuple[Tensor | None, ...]:
+    """What a backward function returns, from the gradients by the position of their inputs."""
+    return tuple([gradients[position] if need else None for position, need in enumerate(ctx.needs_input_grad)])
+
+
 def _with_placeholders(function: Callable[..., Any]) -> Callable[..., Any]:
     """A schema's results cannot be None, so through the dispatcher an unwanted output is an empty tensor."""
 

@@ -12,10 +12,9 @@ from torch import Tensor
 from .. import reference
 from ..reference.crf import REDUCTIONS
 from ._backends import HALVES, Backend, select
-from ._checks import INTEGERS, as_parameter, cast, check_float, check_rank, check_shape, check_tensor
+from ._checks import INTEGERS, as_parameter, cast, check_count, check_float, check_rank, check_shape, check_tensor
 from ._crf_onnx import viterbi_for_onnx
-from ._graph import check_count, input_gradients
-from ._library import Kernel, needs_gradient, onnx_forms, public_op
+from ._library import Kernel, input_gradients, needs_gradient, onnx_forms, public_op
 
 Inputs = tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None]
 

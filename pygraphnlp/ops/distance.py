@@ -7,9 +7,9 @@ from torch import Tensor
 
 from .. import reference
 from ._backends import select
-from ._checks import accumulator, cast, check_float, check_rank
-from ._graph import as_batch_mask, at_most, check_count, if_wanted, input_gradients, keep_for_backward_only
-from ._library import Kernel, needs_gradient, public_op
+from ._checks import accumulator, at_most, cast, check_count, check_float, check_rank
+from ._graph import as_batch_mask
+from ._library import Kernel, if_wanted, input_gradients, keep_for_backward_only, needs_gradient, public_op
 
 # In all of these kernels x is [B,N,D], y is [B,M,D] of the same dtype or None for x itself, and p is 1 or 2.
 

@@ -8,16 +8,9 @@ from torch import Tensor
 from .. import reference
 from ..reference.gat import draw_seed
 from ._backends import select
-from ._checks import FLOATS, accumulator, as_indices, as_parameter, cast, check_float, check_rank, check_shape
-from ._graph import (
-    as_batch_mask,
-    at_most,
-    batch_with_adjacency,
-    if_wanted,
-    input_gradients,
-    keep_for_backward_only,
-)
-from ._library import Kernel, public_op
+from ._checks import FLOATS, accumulator, as_indices, as_parameter, at_most, cast, check_float, check_rank, check_shape
+from ._graph import as_batch_mask, batch_with_adjacency
+from ._library import Kernel, if_wanted, input_gradients, keep_for_backward_only, public_op
 from .edges import as_edge_index, sort_edges
 
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from .. import reference
 from ._backends import select
 from ._checks import accumulator, as_parameter, cast, check_float, check_rank, check_tensor
-from ._graph import as_batch_mask, batch_with_adjacency, if_wanted, input_gradients, keep_for_backward_only
-from ._library import Kernel, public_op
+from ._graph import as_batch_mask, batch_with_adjacency
+from ._library import Kernel, if_wanted, input_gradients, keep_for_backward_only, public_op
 from .edges import as_edge_index, sort_edges
 
 # A kernel's `activation` is a position in this list. Each has a derivative that follows from its output.

@@ -9,8 +9,7 @@ from torch.nn import functional
 from ..reference._graph import zero_masked
 from ._backends import core, select
 from ._checks import as_mask, check_tensor
-from ._graph import if_wanted, input_gradients
-from ._library import Kernel, needs_gradient, public_op
+from ._library import Kernel, if_wanted, input_gradients, needs_gradient, public_op
 
 # In multiply-adds. Below the first, a call to a kernel of ours costs more than it saves. From the second on,
 # oneDNN earns back the code that it generates for each new shape.

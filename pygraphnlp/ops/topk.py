@@ -7,9 +7,9 @@ from torch import Tensor
 
 from .. import reference
 from ._backends import select
-from ._checks import cast, check_float, check_rank
-from ._graph import as_batch_mask, at_most, check_count, if_wanted, input_gradients
-from ._library import Kernel, needs_gradient, public_op
+from ._checks import at_most, cast, check_count, check_float, check_rank
+from ._graph import as_batch_mask
+from ._library import Kernel, if_wanted, input_gradients, needs_gradient, public_op
 
 
 @Kernel
