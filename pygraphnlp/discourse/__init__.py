@@ -1,0 +1,1 @@
+"""Implicit discourse relations: how one piece of text follows from another."""

@@ -1,0 +1,56 @@
+"""A pair of arguments, with whatever its source knows about it. This needs only the base install."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+CLASSES = ("Comparison", "Contingency", "Expansion", "Temporal")
+
+MOST_CHARACTERS = 100_000
+"""Of one argument. The encoder's own limit is far lower, but can be checked only once it is loaded."""
+
+
+@dataclass(frozen=True)
+class Parse:
+    """`heads[i]` is the index of the head of `words[i]`, or -1 where it has none within the argument."""
+
+    words: tuple[str, ...]
+    heads: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        if not self.words or len(self.words) != len(self.heads):
+            raise ValueError(f"a parse needs a head for each word, got {len(self.heads)} for {len(self.words)} words")
+        if not all(-1 <= head < len(self.words) for head in self.heads):
+            raise ValueError(f"a parse's heads must be from -1 to {len(self.words) - 1}")
+
+
+@dataclass(frozen=True)
+class Relation:
+    """`arg2` is the argument that a connective would introduce, wherever it stands in the text."""
+
+    arg1: str
+    arg2: str
+    labels: tuple[str, ...] = ()
+    """Of `CLASSES`. Where there are several, any of them counts as right."""
+    id: Any = None
+    parses: tuple[Parse, Parse] | None = None
+    between_sentences: bool | None = None
+    """None where the source does not say."""
+    senses: tuple[str, ...] = ()
+    """The labels in full, in lower case, such as "contingency.cause.result". Only training uses them."""
+    connective: str | None = None
+    """The one that the corpus gives, in lower case. Only training uses it."""
+    implicit: bool = True
+    """False if the text holds the connective, which is then in neither argument. Such pairs are never scored."""
+    source: str = field(default="", compare=False)
+    """The file and line, for messages."""
+
+    def __post_init__(self) -> None:
+        for name, text in (("arg1", self.arg1), ("arg2", self.arg2)):
+            if not isinstance(text, str):
+                raise ValueError(f"{name} must be text, not {type(text).__name__}")
+            if not text.strip():
+                raise ValueError(f"{name} is empty")
+            if len(text) > MOST_CHARACTERS:
+                raise ValueError(f"{name} has {len(text):,} characters, over the limit of {MOST_CHARACTERS:,}")
+        if isinstance(self.labels, str) or not set(self.labels) <= set(CLASSES):
+            raise ValueError(f"labels must be a tuple drawn from {', '.join(CLASSES)}, got {self.labels!r}")
