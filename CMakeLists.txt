@@ -1,5 +1,22 @@
 cmake_minimum_required(VERSION 3.24)
-project(pygraphnlp LANGUAGES CXX)
+project(pygraphnlp LANGUAGES NONE)
+
+set(get_a_compiler "pygraphnlp is compiled as it is installed, and needs GCC 12 or later. Install it (on Debian or \
+Ubuntu, `apt install g++`), or name it in the environment variable CXX, and try again.")
+if(NOT CMAKE_CXX_COMPILER)
+  include(CheckLanguage)
+  check_language(CXX)
+  set(found "${CMAKE_CXX_COMPILER}")
+  unset(CMAKE_CXX_COMPILER)
+  unset(CMAKE_CXX_COMPILER CACHE)  # it lacks any arguments that CXX has, and a failure must not outlast this build
+  if(NOT found)
+    message(FATAL_ERROR "There is no working C++ compiler. ${get_a_compiler}")
+  endif()
+endif()
+enable_language(CXX)
+if(MSVC OR (CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12))
+  message(FATAL_ERROR "The C++ compiler is ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}. ${get_a_compiler}")
+endif()
 
 option(PYGRAPHNLP_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
@@ -12,7 +29,11 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
+if(NOT Python_Development.Module_FOUND)
+  message(FATAL_ERROR "Python's headers are missing. Install them (on Debian or Ubuntu, `apt install \
+python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}-dev`) and try again.")
+endif()
 execute_process(COMMAND "${Python_EXECUTABLE}" -m pybind11 --cmakedir
                 OUTPUT_VARIABLE pybind11_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(pybind11 CONFIG REQUIRED)

@@ -5,9 +5,4 @@ setup(
     packages=[*find_packages(include=["pygraphnlp*"]), "pygraphnlp.kernels"],
     # kernels/ must not be a package itself: it would shadow the `kernels` that transformers imports.
     package_dir={"pygraphnlp": "pygraphnlp", "pygraphnlp.kernels": "kernels/triton"},
-    package_data={
-        "pygraphnlp": ["py.typed", "samples/*.txt"],
-        "pygraphnlp.pairs": ["report.html", "default_model/*"],
-    },
-    include_package_data=False,
 )

@@ -168,5 +168,5 @@ sys.modules.update(dict.fromkeys(["transformers", "safetensors", "ftfy", "pydant
 main(["pairs", "predict", "--input", sys.argv[1]])
 """
     done = subprocess.run([sys.executable, "-c", script, written(tmp_path, CORPUS)], capture_output=True, text=True)
-    assert done.returncode == 1 and "pip install 'pygraphnlp[models]'" in done.stderr
+    assert done.returncode == 1 and "pip install -e '.[models]'" in done.stderr
     assert "Traceback" not in done.stderr

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import warnings
 from dataclasses import dataclass
+from pathlib import Path
 from types import ModuleType
 
 import torch
@@ -14,7 +15,14 @@ try:
     core = importlib.import_module("pygraphnlp._core")
 except ModuleNotFoundError as error:
     raise ImportError(
-        "pygraphnlp's compiled core is not built for this Python. Run `pip install -e .` in the checkout."
+        f"{Path(__file__).parents[1]} has no compiled core for this Python. Run `pip install -e .` in the clone, or, "
+        "if pygraphnlp is already installed, start Python outside the clone."
+    ) from error
+except ImportError as error:
+    if "PYGRAPHNLP_CPU" in str(error):  # it did load, and refused the setting
+        raise
+    raise ImportError(
+        f"the compiled core does not load ({error}). Build it again here: run `pip install -e .` in a clone."
     ) from error
 
 HALVES = (torch.float16, torch.bfloat16)
@@ -59,9 +67,11 @@ def load(family: str, device_type: str) -> Backend:
     if device_type != "cuda" or torch.version.hip:
         advice = f"it has no kernels for {device_type} devices. The fast ones run on the CPU and NVIDIA GPUs."
     elif family in CUDA_FAMILIES:
-        if has_cuda_module():
+        try:
             return Backend("CUDA", importlib.import_module("pygraphnlp._cuda"))
-        advice = "it was built without nvcc. For the CUDA kernels, put nvcc on PATH and install it again."
+        except ImportError as error:
+            cause = f"its CUDA kernels do not load ({error})" if has_cuda_module() else "it was built without nvcc"
+        advice = f"{cause}. For the CUDA kernels, put nvcc on PATH and install it again."
     else:
         if importlib.util.find_spec("triton"):
             return Backend("Triton", importlib.import_module(f"pygraphnlp.kernels.{family}"))
