@@ -11,7 +11,7 @@ import torch
 from pygraphnlp.ops import _backends
 from pygraphnlp.pairs import Document, PairExtractor, read_rr
 from pygraphnlp.pairs.batches import Example
-from pygraphnlp.pairs.config import make_config
+from pygraphnlp.pairs.config import Config
 from pygraphnlp.pairs.decoding import Decoder
 from pygraphnlp.pairs.model import SADGCN
 
@@ -58,7 +58,7 @@ def time_training(extractor: PairExtractor, documents: Sequence[Document]) -> No
 @torch.no_grad()
 def time_paper_preset(extractor: PairExtractor, documents: Sequence[Document], encoder: str) -> None:
     """It is untrained, so its queries are the gold arguments, which are about as many as it would mine."""
-    paper = SADGCN(make_config("paper", {"encoder": encoder}), extractor.model.vocabulary).eval()
+    paper = SADGCN(Config.of("paper", {"encoder": encoder}), extractor.model.vocabulary).eval()
     started = time.perf_counter()
     for document in documents:
         Decoder(paper, [Example.of(document, paper.vocabulary)]).pair_gold_arguments()

@@ -1,22 +1,22 @@
 """Pretrained encoders, from the Hugging Face hub or a folder."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
 import torch
 import transformers
 
 
-def load_encoder(name: str, **config_changes: Any) -> tuple[Any, Any]:
-    """The tokenizer and the bare model, in float32. No code from the hub or folder is run."""
+def load_encoder(name: str, language_model: bool = False, **config_changes: Any) -> tuple[Any, Any]:
+    """The tokenizer and the model, bare or with its masked-word head, in float32. None of their code is run."""
+    loader = transformers.AutoModelForMaskedLM if language_model else transformers.AutoModel
     logging = transformers.utils.logging
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()  # it would list the checkpoint's heads, which we leave out on purpose
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         logging.disable_progress_bar()
-        model = transformers.AutoModel.from_pretrained(
-            name, trust_remote_code=False, dtype=torch.float32, **config_changes
-        )
+        model = loader.from_pretrained(name, trust_remote_code=False, dtype=torch.float32, **config_changes)
     except (OSError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise OSError(
@@ -41,6 +41,31 @@ def set_tuning(model: Any, tuning: str) -> None:
         inject_adapter_in_model(LoraConfig(r=8, lora_alpha=16, target_modules="all-linear"), model)
 
 
+def tune_top_layers(model: Any, count: int | Literal["all"]) -> None:
+    """Freezes the embeddings and every layer but the last `count`. A head stays trainable."""
+    if count == "all":
+        return
+    depth = model.config.num_hidden_layers
+    lists = [module for module in model.base_model.modules() if isinstance(module, torch.nn.ModuleList)]
+    layers = next((modules for modules in lists if len(modules) == depth), None)
+    if layers is None:
+        raise ValueError(f"the layers of {model.name_or_path!r} cannot be tuned apart: set tuned_layers=all")
+    model.base_model.requires_grad_(False)
+    layers[max(0, depth - count) :].requires_grad_(True)
+
+
+def by_length(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
+    """Indices in groups of about one length, each of which fits `budget` when padded."""
+    group: list[int] = []
+    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if group and (len(group) + 1) * lengths[index] > budget:
+            yield group
+            group = []
+        group.append(index)
+    if group:
+        yield group
+
+
 def longest_input(tokenizer: Any, model: Any) -> int:
     """In tokens. RoBERTa and its kin keep two positions for padding."""
     return min(tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", 514) - 2)
@@ -51,3 +76,14 @@ def choose_device(device: str | torch.device | None) -> torch.device:
     if chosen.type == "cuda" and not torch.cuda.is_available():
         raise ValueError("this torch sees no CUDA device: use the CPU")
     return chosen
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    """A `precision` of "auto" is bfloat16 where the processor has instructions for it, and so is faster."""
+    if precision != "auto":
+        enabled = precision == "bf16"
+    elif device.type == "cuda":
+        enabled = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        enabled = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)

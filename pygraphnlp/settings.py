@@ -1,7 +1,7 @@
 """Models' settings, checked alike whether they come from Python, a model folder or `--set`."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 Share = Annotated[float, Field(ge=0, lt=1)]
+Precision = Literal["fp32", "bf16", "auto"]
 
 
 class Settings(BaseModel):
@@ -39,6 +40,8 @@ class Settings(BaseModel):
 class TrainingSettings(Settings):
     """Each task's config extends this."""
 
+    PRESETS: ClassVar[dict[str, dict[str, Any]]] = {"default": {}}
+
     epochs: PositiveInt = 10
     batch_size: PositiveInt = 16
     learning_rate: PositiveFloat = 1e-3
@@ -51,5 +54,11 @@ class TrainingSettings(Settings):
     """Keep the epoch with the best development score, or else the last, so that the score chooses nothing."""
     patience: PositiveInt = 5
     """With `keep_best`, stop after this many epochs without a better score."""
-    precision: Literal["fp32", "bf16"] = "fp32"
+    precision: Precision = "fp32"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+
+    @classmethod
+    def of(cls, preset: str = "default", changes: Mapping[str, Any] | None = None) -> Self:
+        if preset not in cls.PRESETS:
+            raise ValueError(f"no preset is called {preset!r}: use {' or '.join(cls.PRESETS)}")
+        return cls.read({**cls.PRESETS[preset], **(changes or {})})

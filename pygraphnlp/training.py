@@ -21,7 +21,7 @@ from torch import nn
 from tqdm import tqdm
 
 from . import model_folder
-from .encoders import choose_device
+from .encoders import autocast, choose_device
 from .settings import TrainingSettings
 
 CHECKPOINT = "checkpoint.safetensors"
@@ -106,7 +106,7 @@ class Trainer:
         set_seed(settings.seed)
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.settings.precision == "bf16")
+        return autocast(self.device, self.settings.precision)
 
     def progress_bar(self, description: str, total: int, initial: int = 0) -> tqdm:
         """Shown on a terminal only, by the first process."""

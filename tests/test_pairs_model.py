@@ -16,7 +16,7 @@ from pygraphnlp.cli import main
 from pygraphnlp.ops import _backends
 from pygraphnlp.pairs import Document, PairExtractor, blocks, read_rr, tags
 from pygraphnlp.pairs.batches import Example
-from pygraphnlp.pairs.config import make_config
+from pygraphnlp.pairs.config import Config
 from pygraphnlp.pairs.decoding import Decoder, Evidence, Opinion, choose_jointly
 from pygraphnlp.pairs.encoding import QueryEncoder, SentenceEncoder
 from pygraphnlp.pairs.extractor import SHIPPED_MODEL
@@ -68,7 +68,7 @@ def settings_for(home, preset, **changes):
 def untrained(home, preset="default", **changes):
     documents = read_rr(home / "dev.txt")[:3]
     vocabulary = Vocabulary.count([passage.text for item in documents for passage in item.passages], 100)
-    model = SADGCN(make_config(preset, settings_for(home, preset, **changes)), vocabulary)
+    model = SADGCN(Config.of(preset, settings_for(home, preset, **changes)), vocabulary)
     return model, [Example.of(document, vocabulary) for document in documents]
 
 
@@ -204,14 +204,14 @@ def test_span_probabilities_match_a_sum_over_all_paths():
 def test_a_likely_pair_decides_between_overlapping_spans():
     candidates = ({(0, 1): 0.5, (0, 0): 0.45, (3, 3): 0.6, (4, 4): 0.2}, {(2, 2): 0.9})
     opinions = {((0, 0), (2, 2)): Opinion(0.9, 0.9), ((0, 1), (2, 2)): Opinion(0.1, 0.1)}
-    found = choose_jointly(Evidence(candidates, (opinions, opinions)), make_config())
+    found = choose_jointly(Evidence(candidates, (opinions, opinions)), Config.of())
     assert (found.spans, found.pairs) == (([(0, 0), (3, 3)], [(2, 2)]), [((0, 0), (2, 2))])
     opinions[(3, 3), (2, 2)] = Opinion(exact=0.1, covered=0.9)  # surely answered, though the ends are in doubt
-    assert choose_jointly(Evidence(candidates, (opinions, opinions)), make_config()).unanswered == []
+    assert choose_jointly(Evidence(candidates, (opinions, opinions)), Config.of()).unanswered == []
 
 
 def test_rot_learns_rouge_and_pays_for_drift(home):
-    rot = FirstLayer(make_config("paper", settings_for(home, "paper"))).eval()
+    rot = FirstLayer(Config.of("paper", settings_for(home, "paper"))).eval()
     pretraining = RougePretraining(rot, drift=0.05)
     torch.nn.init.zeros_(pretraining.head[2].weight)
     torch.nn.init.zeros_(pretraining.head[2].bias)
@@ -226,7 +226,7 @@ def test_nothing_past_an_encoders_window_is_dropped(home):
     long, other = "the paper " * 100 + "proofs", "the paper " * 100 + "memory"
     vectors = SentenceEncoder(str(home / "bert"), "frozen", 4096).eval()([long, other, ""])
     assert vectors.isfinite().all() and not torch.allclose(vectors[0], vectors[1])
-    encoder = QueryEncoder(make_config("paper", settings_for(home, "paper"))).eval()
+    encoder = QueryEncoder(Config.of("paper", settings_for(home, "paper"))).eval()
     base, *changed = encoder([([long], ["we", long]), ([other], ["we", long]), ([long], ["we", other])])
     assert base.shape == (3, 16) and base.any(1).all()
     assert not any(torch.allclose(base, vectors) for vectors in changed)

@@ -5,8 +5,11 @@ from typing import Any
 
 CLASSES = ("Comparison", "Contingency", "Expansion", "Temporal")
 
-MOST_CHARACTERS = 100_000
-"""Of one argument. The encoder's own limit is far lower, but can be checked only once it is loaded."""
+CONLLU = "conllu"
+"""The name of the parser, when parses come from CoNLL-U files."""
+
+MOST_CHARACTERS = 20_000
+"""Of one argument."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Every setting of a model and of its training, and the presets."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -13,6 +12,33 @@ Count = Annotated[int, Field(gt=0, le=32)]
 
 class Config(TrainingSettings):
     """The values here are the default preset's. docs/pairs.md explains them."""
+
+    PRESETS: ClassVar[dict[str, dict[str, Any]]] = {
+        "default": {},
+        "paper": {
+            "encoder": "allenai/longformer-base-4096",
+            "encoder_tuning": "full",
+            "encode_per_query": True,
+            "rot": "pretrained",
+            "layout_cues": False,
+            "cross_evidence": False,
+            "joint_decoding": False,
+            "members": 1,
+            "hidden": 256,
+            "pairing_hidden": 256,
+            "topics": 50,
+            "view_dropout": 0.0,
+            "sentence_dropout": 0.0,
+            "input_noise": 0.0,
+            "topic_loss_weight": 1.0,
+            "epochs": 10,
+            "keep_best": True,
+            "batch_size": 2,
+            "learning_rate": 1e-3,
+            "encoder_learning_rate": 1e-5,
+            "weight_decay": 0.01,
+        },
+    }
 
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
     encoder_tuning: Literal["frozen", "lora", "full"] = "frozen"
@@ -72,37 +98,3 @@ class Config(TrainingSettings):
         if self.members > 1 and not self.joint_decoding:
             raise ValueError("several members need joint_decoding, which averages them")
         return self
-
-
-PRESETS: dict[str, dict[str, Any]] = {
-    "default": {},
-    "paper": {
-        "encoder": "allenai/longformer-base-4096",
-        "encoder_tuning": "full",
-        "encode_per_query": True,
-        "rot": "pretrained",
-        "layout_cues": False,
-        "cross_evidence": False,
-        "joint_decoding": False,
-        "members": 1,
-        "hidden": 256,
-        "pairing_hidden": 256,
-        "topics": 50,
-        "view_dropout": 0.0,
-        "sentence_dropout": 0.0,
-        "input_noise": 0.0,
-        "topic_loss_weight": 1.0,
-        "epochs": 10,
-        "keep_best": True,
-        "batch_size": 2,
-        "learning_rate": 1e-3,
-        "encoder_learning_rate": 1e-5,
-        "weight_decay": 0.01,
-    },
-}
-
-
-def make_config(preset: str = "default", changes: Mapping[str, Any] | None = None) -> Config:
-    if preset not in PRESETS:
-        raise ValueError(f"no preset is called {preset!r}: use {' or '.join(PRESETS)}")
-    return Config.read({**PRESETS[preset], **(changes or {})})

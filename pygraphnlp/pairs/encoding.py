@@ -9,23 +9,11 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
-from ..encoders import load_encoder, longest_input, set_tuning
+from ..encoders import by_length, load_encoder, longest_input, set_tuning
 from .config import Config
 
 MINING_QUERY = "[AM]"
 _TOKENS_PER_PASS = 2048
-
-
-def by_length(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
-    """Indices in groups of about one length, each of which fits `budget` when padded."""
-    group: list[int] = []
-    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if group and (len(group) + 1) * lengths[index] > budget:
-            yield group
-            group = []
-        group.append(index)
-    if group:
-        yield group
 
 
 class Encoder(nn.Module):

@@ -8,14 +8,13 @@ import torch
 from torch import Tensor
 
 from .. import model_folder
-from ..encoders import choose_device
+from ..encoders import by_length, choose_device
 from . import metrics
 from .batches import Batch, Example, Queries
 from .blocks import topic_graph
 from .config import Config
 from .decoding import Decoder, Found
 from .documents import Document
-from .encoding import by_length
 from .model import SADGCN
 from .prediction import Prediction
 from .words import Vocabulary

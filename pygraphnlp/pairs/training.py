@@ -7,7 +7,7 @@ from typing import Any
 
 from ..training import Trainer
 from .batches import Example
-from .config import make_config
+from .config import Config
 from .documents import Document
 from .extractor import PairExtractor
 from .model import SADGCN
@@ -54,7 +54,7 @@ def train(
     device: str | None = None,
 ) -> None:
     """Trains on documents from `read_rr`, and writes a model folder. `settings` change the preset's."""
-    config = make_config(preset, settings)
+    config = Config.of(preset, settings)
     if not documents or not dev or any(document.gold is None for document in (*documents, *dev)):
         raise ValueError("training needs documents with gold arguments, both to learn from and as `dev`")
     trainer = Trainer(Path(output), config, [_fingerprint(documents), _fingerprint(dev)], resume, overwrite, device)
