@@ -1,13 +1,10 @@
 """Files of documents: the Review-Rebuttal corpus, and JSON lines. These need only the base install."""
 
-import itertools
-import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ..records import Line, filled_lines, json_objects, located, paragraphs
 from ..text import read_text
 from .documents import Arguments, Document, Passage, Span
 
@@ -24,18 +21,6 @@ class _Row(NamedTuple):
     text: str
     tag: str
     pair: int
-
-
-@contextmanager
-def _located(path: Path, line: int) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path}, line {line}: {error}") from None
-
-
-def _lines(path: Path) -> list[tuple[int, str]]:
-    return list(enumerate(read_text(path, MOST_BYTES).split("\n"), start=1))
 
 
 def _spans(rows: list[_Row]) -> dict[Span, int]:
@@ -59,11 +44,11 @@ def _passage(rows: list[_Row], first_version: bool) -> Passage:
     return Passage.from_sentences(pieces)
 
 
-def _rr_document(path: Path, lines: list[tuple[int, str]], labelled: bool) -> Document:
+def _rr_document(path: Path, lines: list[Line], labelled: bool) -> Document:
     sides: tuple[list[_Row], list[_Row]] = ([], [])
     ids = set()
     for number, line in lines:
-        with _located(path, number):
+        with located(path, number):
             columns = line.split("\t")
             if len(columns) < 5 or any(column.strip() for column in columns[5:]):
                 raise ValueError(f"expected five tab-separated columns, found {len(columns)}")
@@ -81,7 +66,7 @@ def _rr_document(path: Path, lines: list[tuple[int, str]], labelled: bool) -> Do
     points, answers = map(_spans, sides)
     pairs = [(point, answer) for point in points for answer in answers if points[point] == answers[answer]]
     first_version = any("[line_break_token]" in line for _, line in lines)
-    with _located(path, lines[0][0]):
+    with located(path, lines[0][0]):
         return Document(
             (_passage(sides[0], first_version), _passage(sides[1], first_version)),
             ids.pop(),
@@ -89,20 +74,15 @@ def _rr_document(path: Path, lines: list[tuple[int, str]], labelled: bool) -> Do
         )
 
 
-def _rr_documents(path: Path, lines: list[tuple[int, str]], labelled: bool) -> list[Document]:
-    blocks = itertools.groupby(lines, key=lambda line: bool(line[1].strip()))
-    documents = [_rr_document(path, list(block), labelled) for filled, block in blocks if filled]
+def _rr_documents(path: Path, text: str, labelled: bool) -> list[Document]:
+    documents = [_rr_document(path, lines, labelled) for lines in paragraphs(filled_lines(text))]
     if not documents:
         raise ValueError(f"{path} holds no document")
     return documents
 
 
-def _json_document(line: str) -> Document:
-    try:
-        item = json.loads(line)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"expected one JSON object on each line: {error.msg} at column {error.colno}") from None
-    if not isinstance(item, dict) or not {"review", "rebuttal"} <= item.keys():
+def _json_document(item: dict[str, Any]) -> Document:
+    if not {"review", "rebuttal"} <= item.keys():
         raise ValueError('expected a JSON object with "review" and "rebuttal"')
     rebuttal = "" if item["rebuttal"] is None else item["rebuttal"]
     return Document.from_texts(item["review"], rebuttal, item.get("id"))
@@ -110,20 +90,19 @@ def _json_document(line: str) -> Document:
 
 def read_rr(path: str | Path) -> list[Document]:
     """A file of the Review-Rebuttal corpus, of either version, with its gold arguments."""
-    return _rr_documents(Path(path), _lines(Path(path)), labelled=True)
+    return _rr_documents(Path(path), read_text(Path(path), MOST_BYTES), labelled=True)
 
 
 def read_documents(path: str | Path) -> list[Document]:
     """JSON lines with `id`, `review` and `rebuttal`, or a corpus file, whose tags go unread."""
     path = Path(path)
-    lines = _lines(path)
-    first = next((line.strip() for _, line in lines if line.strip()), "")
+    text = read_text(path, MOST_BYTES)
+    first = next(filled_lines(text), (0, ""))[1].strip()
     is_json = path.suffix.lower() in (".json", ".jsonl") or (first[:1] == "{" and first.count("\t") < 4)
     if not first or not is_json:
-        return _rr_documents(path, lines, labelled=False)
+        return _rr_documents(path, text, labelled=False)
     documents = []
-    for number, line in lines:
-        if line.strip():
-            with _located(path, number):
-                documents.append(_json_document(line))
+    for number, item in json_objects(path, text):
+        with located(path, number):
+            documents.append(_json_document(item))
     return documents

@@ -1,0 +1,29 @@
+"""What the model says of one pair of arguments."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .relations import Relation
+
+
+@dataclass(frozen=True)
+class Prediction:
+    relation: Relation
+    label: str
+    probabilities: dict[str, float]
+
+    def to_json(self) -> dict[str, Any]:
+        """One line of `pygraphnlp discourse predict --output`."""
+        identity = {} if self.relation.id is None else {"id": self.relation.id}
+        return {**identity, "label": self.label, "probabilities": self.probabilities}
+
+
+@dataclass(frozen=True)
+class WordGraph:
+    """Nodes are numbered through the words of arg1, and then of arg2."""
+
+    words: tuple[tuple[str, ...], tuple[str, ...]]
+    edges: dict[str, list[tuple[int, int]]]
+    """By kind: "dependency", "pmi" or "root". Each undirected edge stands once, and a kind may be absent."""
+    attention: list[list[list[float]]]
+    """`[layer][target][source]`: the mean over heads, self-loops included. Empty for a model with no graph."""
