@@ -1,8 +1,8 @@
 """A trained model on disk, for every task: see docs/model-format.md."""
 
+import errno
 import hashlib
 import json
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,8 +12,12 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor, nn
 
+from .text import read_bytes
+from .writing import draft_of, publish, write_atomically
+
 FORMAT_VERSION = 1
 CONFIG = "config.json"
+MOST_CONFIG_BYTES = 10_000_000
 
 _PART_FILE = re.compile(r"([a-z_]+)-([0-9a-f]{16})\.(json|safetensors)")
 
@@ -27,29 +31,56 @@ class SavedModel:
     scores: dict[str, Any] = field(default_factory=dict)
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Whatever interrupts this, `path` holds either what it held before or all of `content`."""
-    partial = path.with_name(f".{path.name}.partial")
+def _draft_tensors(draft: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
+    """Straight from the tensors' own memory. Only those that share it are copied, as safetensors refuses them."""
+    own, seen = {}, set()
+    for name, tensor in tensors.items():
+        tensor = tensor.detach().cpu().contiguous()
+        storage = tensor.untyped_storage().data_ptr()
+        own[name] = tensor.clone() if storage in seen else tensor
+        seen.add(storage)
+    draft.touch()
+    mode = draft.stat().st_mode
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, f"cannot write {path}: {error.strerror}") from None
-    finally:
-        partial.unlink(missing_ok=True)
+        safetensors.torch.save_file(own, draft, metadata)
+    except safetensors.SafetensorError as error:  # such as a full disk
+        raise OSError(errno.EIO, str(error).rpartition("I/O error: ")[2]) from None
+    draft.chmod(mode)  # safetensors leaves its file readable by the owner alone
 
 
-def tensor_bytes(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
-    # Copies, because safetensors refuses tensors that share memory.
-    copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    return safetensors.torch.save(copies, metadata)
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
+    """Whatever interrupts this, `path` holds either what it held before or all of `tensors`."""
+    with draft_of(path) as draft:
+        _draft_tensors(draft, tensors, metadata)
+        publish(draft, path)
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def _save_part(folder: Path, name: str, part: Any) -> str:
+    if not re.fullmatch("[a-z_]+", name):
+        raise ValueError(f"a part's name may hold only small letters and underscores, got {name!r}")
+    is_tensors = isinstance(part, Mapping) and part and all(isinstance(value, Tensor) for value in part.values())
+    suffix = "safetensors" if is_tensors else "json"
+    with draft_of(folder / f"{name}.{suffix}") as draft:
+        if is_tensors:
+            _draft_tensors(draft, part)
+        else:
+            draft.write_bytes(json.dumps(part).encode())
+        file = f"{name}-{_digest(draft)}.{suffix}"
+        publish(draft, folder / file)
+    return file
+
+
+def _load_part(path: Path) -> Any:
+    """Tensors map the file, and so take no memory of their own."""
+    try:
+        return json.loads(path.read_bytes()) if path.suffix == ".json" else safetensors.torch.load_file(path)
+    except (ValueError, RecursionError, safetensors.SafetensorError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
 
 
 def _read_config(folder: Path) -> dict[str, Any]:
@@ -57,7 +88,7 @@ def _read_config(folder: Path) -> dict[str, Any]:
     if not path.is_file():
         raise FileNotFoundError(f"{folder} is not a model folder: it has no {CONFIG}")
     try:
-        config = json.loads(path.read_bytes())
+        config = json.loads(read_bytes(path, MOST_CONFIG_BYTES))
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is damaged: {error}") from None
     version = config.get("format_version") if isinstance(config, dict) else None
@@ -76,16 +107,7 @@ def _read_config(folder: Path) -> dict[str, Any]:
 def save(folder: Path, model: SavedModel) -> None:
     """Parts are named by their content, so replacing the config switches models in one step."""
     folder.mkdir(parents=True, exist_ok=True)
-    files = []
-    for name, part in model.parts.items():
-        if isinstance(part, Mapping) and part and all(isinstance(value, Tensor) for value in part.values()):
-            content, suffix = tensor_bytes(part), "safetensors"
-        else:
-            content, suffix = json.dumps(part).encode(), "json"
-        files.append(f"{name}-{_digest(content)}.{suffix}")
-        if not _PART_FILE.fullmatch(files[-1]):
-            raise ValueError(f"a part's name may hold only small letters and underscores, got {name!r}")
-        write_atomically(folder / files[-1], content)
+    files = [_save_part(folder, name, part) for name, part in model.parts.items()]
     config = {
         "format_version": FORMAT_VERSION,
         "task": model.task,
@@ -110,10 +132,9 @@ def load(folder: Path, task: str, needs: tuple[str, ...] = ("weights",)) -> Save
             raise ValueError(f"{folder / CONFIG} is damaged: {name!r} is not the name of a model's file")
         if not (folder / name).is_file():
             raise FileNotFoundError(f"{folder} is incomplete: {name} is missing")
-        content = (folder / name).read_bytes()
-        if _digest(content) != match[2]:
+        if _digest(folder / name) != match[2]:
             raise ValueError(f"{folder / name} is truncated or changed: copy the model folder again")
-        parts[match[1]] = json.loads(content) if match[3] == "json" else safetensors.torch.load(content)
+        parts[match[1]] = _load_part(folder / name)
     if missing := [name for name in needs if name not in parts]:
         raise ValueError(f"{folder} is incomplete: it has no {missing[0]}")
     return SavedModel(task, config["config"], parts, config["scores"])

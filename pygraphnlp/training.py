@@ -185,7 +185,7 @@ class Trainer:
         for index, state in run.optimizer.state_dict()["state"].items():
             tensors |= {f"{index}/{name}": value for name, value in state.items()}
         metadata = {"identity": self._identity, "progress": json.dumps(dataclasses.asdict(progress))}
-        model_folder.write_atomically(self._checkpoint, model_folder.tensor_bytes(tensors, metadata))
+        model_folder.write_tensors(self._checkpoint, tensors, metadata)
 
     def _read_progress(self) -> Progress:
         try:
