@@ -9,6 +9,7 @@ from typing import Any
 from .. import command_options, pairs
 from ..extras import needs_extra
 from ..text import read_text
+from ..writing import check_outputs, write_output
 from .documents import Document
 from .readers import read_documents, read_rr
 
@@ -33,13 +34,7 @@ def _evaluate(options: argparse.Namespace) -> None:
 def _documents_to_predict(options: argparse.Namespace) -> list[Document]:
     if bool(options.input) == bool(options.texts) or len(options.texts) == 1:
         raise ValueError("give either a review and its rebuttal, or --input")
-    taken = {path.resolve() for path in options.texts or [options.input]}
-    for path in filter(None, (options.output, options.html)):
-        if path.resolve() in taken:
-            raise ValueError(f"{path} is named twice, and writing it would lose what it holds")
-        if not path.parent.is_dir() or path.is_dir():
-            raise ValueError(f"cannot write {path}: name a file, in a folder that exists")
-        taken.add(path.resolve())
+    check_outputs([options.output, options.html], options.texts or [options.input])
     if options.input:
         return read_documents(options.input)
     review, *rebuttal = map(read_text, options.texts)
@@ -58,13 +53,13 @@ def _predict(options: argparse.Namespace) -> None:
     predictions = list(tqdm(extractor.predict_documents(documents), total=len(documents), leave=False, disable=hidden))
     if options.output:
         lines = [json.dumps(prediction.to_json()) + "\n" for prediction in predictions]
-        options.output.write_text("".join(lines))
+        write_output(options.output, "".join(lines))
     else:
         for prediction in predictions:
             print_prediction(prediction)
     if options.html:
         page = render([(prediction, extractor.graphs(prediction)) for prediction in predictions])
-        options.html.write_text(page, encoding="utf-8", errors="replace")  # JSON input may hold lone surrogates
+        write_output(options.html, page)
         print(f"wrote {options.html}", file=sys.stderr)
 
 
