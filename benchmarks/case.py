@@ -1,4 +1,4 @@
-"""What a family's module hands to the harness: it has `cases(setting) -> Iterator[Case]`."""
+"""The cases of a benchmark. In a family's module, `cases(setting)` and `wide_cases(condition, setting)` yield them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,13 +30,14 @@ class Setting:
 
 
 def assert_agree(ours: Any, theirs: Any, tolerance: float = 1e-3) -> None:
-    """Tensors, or sequences of them, agree to within float32 rounding of the whole result."""
+    """Tensors, or sequences of them, agree to within the rounding of the whole result."""
     if not isinstance(ours, Tensor):
         for one, other in zip(ours, theirs, strict=True):
             assert_agree(one, other, tolerance)
         return
-    error = torch.linalg.vector_norm(ours.detach() - theirs.detach().reshape(ours.shape))
-    size = torch.linalg.vector_norm(theirs.detach())
+    tolerance = max(tolerance, 8 * torch.finfo(ours.dtype).eps) if ours.is_floating_point() else 0
+    expected = theirs.detach().float().reshape(ours.shape)
+    error, size = torch.linalg.vector_norm(ours.detach() - expected), torch.linalg.vector_norm(expected)
     if not error <= tolerance * size:
         raise AssertionError(f"relative error {error / size:.1e}")
 
@@ -52,3 +53,4 @@ class Case:
     flops: float  # the arithmetic that the job needs, a multiply-add counting two
     bytes: float  # each input read once and each output written once
     check: Callable[[Any, Any], None] = assert_agree
+    with_gradient: bool = True  # whether autograd is on

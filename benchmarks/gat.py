@@ -14,7 +14,7 @@ from pygraphnlp import nn
 
 from .case import Call
 from .graphs import compiled
-from .layers import Layers, layer_cases
+from .layers import Layers, layer_cases, wide_layer_cases
 
 HEADS = 4
 
@@ -51,4 +51,4 @@ LAYERS = Layers(
     _with_heads(pyg.GATConv),
     _flex_peer,
 )
-cases = partial(layer_cases, LAYERS)
+cases, wide_cases = partial(layer_cases, LAYERS), partial(wide_layer_cases, LAYERS)

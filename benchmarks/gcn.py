@@ -6,6 +6,7 @@ from torch_geometric import nn as pyg
 
 from pygraphnlp import nn
 
-from .layers import Layers, layer_cases
+from .layers import Layers, layer_cases, wide_layer_cases
 
-cases = partial(layer_cases, Layers("GCN", nn.DenseGCNConv, nn.GCNConv, pyg.DenseGCNConv, pyg.GCNConv))
+LAYERS = Layers("GCN", nn.DenseGCNConv, nn.GCNConv, pyg.DenseGCNConv, pyg.GCNConv)
+cases, wide_cases = partial(layer_cases, LAYERS), partial(wide_layer_cases, LAYERS)

@@ -32,26 +32,28 @@ def compiled(function: Callable[..., Tensor], *args: Any) -> Function:
     return lambda: fast(*args)
 
 
-def _without_gradient(function: Function) -> Call:
-    return torch.no_grad()(function)
+def under_compile(case: Case) -> Case:
+    """Ours compiled, against the peers both compiled and not."""
+    peers = {f"{name}, compiled": compiled(peer) for name, peer in case.peers.items()}
+    return dataclasses.replace(case, ours=compiled(case.ours), peers=case.peers | peers)
 
 
-def _with_gradient(function: Function, leaves: Sequence[Tensor], upstream: Function) -> Call:
+def _with_gradient(function: Function, leaves: Sequence[Tensor], upstream: Callable[..., Tensor]) -> Call:
     def call() -> tuple[Tensor, ...]:
         out = function()
-        return out, *torch.autograd.grad(out, leaves, upstream().view(out.shape))
+        return out, *torch.autograd.grad(out, leaves, upstream(out.shape, out.dtype))
 
     return call
 
 
-def forward_and_backward(forward: Case, leaves: Sequence[Tensor], backward_flops: float) -> Iterator[Case]:
+def forward_and_backward(
+    forward: Case, leaves: Sequence[Tensor], backward_flops: float, compile_all: bool = False
+) -> Iterator[Case]:
     """`forward` without gradients, and then with those of `leaves`. Its calls return one tensor."""
-    yield dataclasses.replace(
-        forward,
-        ours=_without_gradient(forward.ours),
-        peers={name: _without_gradient(peer) for name, peer in forward.peers.items()},
-    )
-    upstream = functools.cache(lambda: torch.randn_like(forward.ours().detach()))
+    forward = under_compile(forward) if compile_all else forward
+    yield dataclasses.replace(forward, with_gradient=False)
+    draws = functools.cache(lambda: torch.randn_like(forward.ours().detach()))
+    upstream = functools.cache(lambda shape, dtype: draws().view(shape).to(dtype))
     yield dataclasses.replace(
         forward,
         work=f"{forward.work} + backward",

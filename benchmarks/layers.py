@@ -1,7 +1,8 @@
 """Cases for a pair of graph layers, dense and edge-list, against all of PyTorch Geometric's forms."""
 
+import dataclasses
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -9,22 +10,24 @@ from torch import Tensor
 from torch.nn import Module
 
 from .case import Call, Case, Setting
+from .conditions import Condition
 from .graphs import compiled, forward_and_backward, passage_mask
 
 DEGREE = 8
+DENSE_WIDTH = 256
 DENSE_SHAPES = [(8, 48, 768), (32, 128, 256), (4, 512, 256)]  # batch, nodes, input width
 GPU_DENSE_SHAPES = [*DENSE_SHAPES, (256, 512, 256)]
 
+MakeLayer = Callable[[int, int], Module]  # from its input and output widths
 
-@dataclass(frozen=True)
+
+@dataclasses.dataclass(frozen=True)
 class Layers:
-    """Each makes a layer from its input and output widths."""
-
     name: str
-    dense: Callable[[int, int], Module]
-    edge_list: Callable[[int, int], Module]
-    peer_dense: Callable[[int, int], Module]
-    peer_edge_list: Callable[[int, int], Module]
+    dense: MakeLayer
+    edge_list: MakeLayer
+    peer_dense: MakeLayer
+    peer_edge_list: MakeLayer
     # More peers on a GPU, from our dense layer, x and adj.
     gpu_peers: Callable[[Module, Tensor, Tensor], dict[str, Call]] = lambda layer, x, adj: {}
 
@@ -38,12 +41,29 @@ def _sharing_parameters(peer: Module, ours: Module) -> Module:
     return peer
 
 
-def _random_graphs(mask: Tensor) -> Tensor:
-    """Each real node hears from DEGREE other real nodes."""
+def _random_graphs(mask: Tensor, degree: float) -> Tensor:
+    """Each real node hears from `degree` other real nodes, or from one with that chance."""
     allowed = mask[:, :, None] & mask[:, None, :] & ~torch.eye(mask.shape[1], dtype=torch.bool, device=mask.device)
     draws = torch.rand(allowed.shape, device=mask.device) * allowed
-    chosen = draws.topk(min(DEGREE, mask.shape[1])).indices
+    chosen = draws.topk(min(math.ceil(degree), mask.shape[1])).indices
+    if degree < 1:
+        allowed &= torch.rand_like(draws) < degree
     return torch.zeros_like(draws).scatter(-1, chosen, 1.0) * allowed
+
+
+def _list_edges(adj: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """The real nodes' places in the batch, and the edges among those nodes."""
+    real = mask.flatten().nonzero().flatten()
+    graphs, targets, sources = adj.nonzero().T
+    return real, torch.searchsorted(real, graphs * mask.shape[1] + torch.stack([sources, targets]))
+
+
+def _make(make_layer: MakeLayer, x: Tensor, width: int | None) -> Module:
+    """With no width, the layer has no projection: what is left is the op."""
+    layer = make_layer(x.shape[-1], width or x.shape[-1]).to(x.device, x.dtype)
+    if width is None:
+        layer.lin = torch.nn.Identity()
+    return layer
 
 
 def _both_passes(
@@ -54,43 +74,42 @@ def _both_passes(
     graph: tuple[Tensor, ...],
     peers: dict[str, Call],
     edges: int,
+    compile_all: bool,
 ) -> Iterator[Case]:
     width_in, width = x.shape[-1], layer.get_parameter("bias").numel()
     rows = int(graph[1].sum()) if len(graph) > 1 else x.numel() // width_in
-    projection, aggregation = 2 * rows * width_in * width, 2 * (edges + rows) * width
-    moved = 4 * (rows * (width_in + width) + width_in * width) + graph[0].nbytes
+    weights = sum(parameter.numel() for parameter in layer.get_submodule("lin").parameters())
+    projection, aggregation = 2 * rows * weights, 2 * (edges + rows) * width
+    moved = x.itemsize * (rows * (width_in + width) + weights) + graph[0].nbytes
     forward = Case(work, shape, partial(layer, x, *graph), peers, projection + aggregation, moved)
-    yield from forward_and_backward(forward, [x, *layer.parameters()], 2 * projection + aggregation)
+    return forward_and_backward(forward, [x, *layer.parameters()], 2 * projection + aggregation, compile_all)
 
 
-def _dense_cases(layers: Layers, setting: Setting, mask: Tensor, width_in: int) -> Iterator[Case]:
-    (batch, nodes), padded = mask.shape, not mask.all()
-    x = torch.randn(batch, nodes, width_in, device=setting.device, requires_grad=True)
-    adj = _random_graphs(mask)
+def _dense_cases(
+    layers: Layers, setting: Setting, x: Tensor, adj: Tensor, mask: Tensor, width: int | None, compile_all: bool = False
+) -> Iterator[Case]:
+    (batch, nodes, width_in), padded = x.shape, not mask.all()
     graph = (adj, mask) if padded else (adj,)
-    ours = layers.dense(width_in, 256).to(setting.device)
-    dense = _sharing_parameters(layers.peer_dense(width_in, 256), ours)
-    listed = _sharing_parameters(layers.peer_edge_list(width_in, 256), ours)
-
+    ours = _make(layers.dense, x, width)
+    dense = _sharing_parameters(_make(layers.peer_dense, x, width), ours)
+    listed = _sharing_parameters(_make(layers.peer_edge_list, x, width), ours)
     # The edge-list peer is handed its list, and works on the real nodes alone.
-    real = mask.flatten().nonzero().flatten()
-    graphs, targets, sources = adj.nonzero().T
-    edge_index = torch.searchsorted(real, graphs * nodes + torch.stack([sources, targets]))
+    real, edge_index = _list_edges(adj, mask)
 
     def through_edge_list() -> Tensor:
         rows = x.flatten(0, 1)
         if not padded:
             return listed(rows, edge_index).view(batch, nodes, -1)
         out = listed(rows.index_select(0, real), edge_index)
-        return out.new_zeros(batch * nodes, 256).index_copy_(0, real, out).view(batch, nodes, -1)
+        return out.new_zeros(batch * nodes, out.shape[1]).index_copy_(0, real, out).view(batch, nodes, -1)
 
     peers: dict[str, Call] = {"PyG dense": partial(dense, x, *graph), "PyG edge list": through_edge_list}
     if setting.compile:
         peers["PyG dense, compiled"] = compiled(dense, x, *graph)
         if setting.on_gpu and not padded:
             peers |= layers.gpu_peers(ours, x, adj)
-    shape = f"B={batch} N={nodes} in={width_in}"
-    yield from _both_passes(f"{layers.name} layer", shape, ours, x, graph, peers, edge_index.shape[1])
+    work, shape = f"{layers.name} {'layer' if width else 'op'}", f"B={batch} N={nodes} in={width_in}"
+    return _both_passes(work, shape, ours, x, graph, peers, edge_index.shape[1], compile_all)
 
 
 def _sentence_graphs(setting: Setting, count: int) -> tuple[int, Tensor]:
@@ -103,29 +122,44 @@ def _sentence_graphs(setting: Setting, count: int) -> tuple[int, Tensor]:
     return len(words), torch.cat([arcs, arcs.flip(0)], dim=1)
 
 
-def _edge_list_cases(layers: Layers, setting: Setting, nodes: int, edges: Tensor, width: int) -> Iterator[Case]:
-    x, edge_index = (
-        torch.randn(nodes, width, device=setting.device, requires_grad=True),
-        edges.to(setting.device),
-    )
-    ours = layers.edge_list(width, width).to(setting.device)
-    peer = _sharing_parameters(layers.peer_edge_list(width, width), ours)
+def _edge_list_cases(
+    layers: Layers, setting: Setting, x: Tensor, edge_index: Tensor, width: int | None, compile_all: bool = False
+) -> Iterator[Case]:
+    ours = _make(layers.edge_list, x, width)
+    peer = _sharing_parameters(_make(layers.peer_edge_list, x, width), ours)
     peers: dict[str, Call] = {"PyG edge list": partial(peer, x, edge_index)}
     if setting.on_gpu and setting.compile:
         peers["PyG edge list, compiled"] = compiled(peer, x, edge_index)
-    shape = f"N={nodes} E={edges.shape[1]} C={width}"
-    yield from _both_passes(f"{layers.name} edge list", shape, ours, x, (edge_index,), peers, edges.shape[1])
+    work, edges = f"{layers.name} edge list" + " op" * (width is None), edge_index.shape[1]
+    return _both_passes(work, f"N={len(x)} E={edges} C={x.shape[1]}", ours, x, (edge_index,), peers, edges, compile_all)
 
 
 def layer_cases(layers: Layers, setting: Setting) -> Iterator[Case]:
+    def features(*shape: int) -> Tensor:
+        return torch.randn(shape, device=setting.device, requires_grad=True)
+
     if setting.from_corpus:
-        for batch in (1, 8, 32):
-            yield from _dense_cases(layers, setting, passage_mask(setting, batch), 384)
+        inputs = [(passage_mask(setting, batch), 384) for batch in (1, 8, 32)]
     else:
-        for batch, nodes, width_in in GPU_DENSE_SHAPES if setting.on_gpu else DENSE_SHAPES:
-            mask = torch.ones(batch, nodes, dtype=torch.bool, device=setting.device)
-            yield from _dense_cases(layers, setting, mask, width_in)
-    for count in (32, 256):
-        yield from _edge_list_cases(layers, setting, *_sentence_graphs(setting, count), 256)
+        shapes = GPU_DENSE_SHAPES if setting.on_gpu else DENSE_SHAPES
+        inputs = [(torch.ones(shape[:2], dtype=torch.bool, device=setting.device), shape[2]) for shape in shapes]
+    for mask, width_in in inputs:
+        x = features(*mask.shape, width_in)
+        yield from _dense_cases(layers, setting, x, _random_graphs(mask, DEGREE), mask, DENSE_WIDTH)
+
+    lists = [(*_sentence_graphs(setting, count), 256) for count in (32, 256)]
     if not setting.from_corpus:
-        yield from _edge_list_cases(layers, setting, 100_000, torch.randint(100_000, (2, 1_000_000)), 64)
+        lists.append((100_000, torch.randint(100_000, (2, 1_000_000)), 64))
+    for nodes, edges, width in lists:
+        yield from _edge_list_cases(layers, setting, features(nodes, width), edges.to(setting.device), width)
+
+
+def wide_layer_cases(layers: Layers, condition: Condition, setting: Setting) -> Iterator[Case]:
+    x, mask = condition.features(), condition.mask()
+    adj = condition.lay_out(_random_graphs(mask, condition.degree).to(condition.dtype))
+    for width in (condition.width, None):
+        yield from _dense_cases(layers, setting, x, adj, mask, width, condition.compiled)
+    rows = condition.lay_out(x.detach().flatten(0, 1)).requires_grad_()
+    edge_index = condition.lay_out(_list_edges(adj, mask)[1])
+    for width in () if condition.padded else (condition.width, None):
+        yield from _edge_list_cases(layers, setting, rows, edge_index, width, condition.compiled)

@@ -107,6 +107,7 @@ class Result:
     seconds: dict[str, float]  # "ours" first, then each peer
     peak_bytes: dict[str, int | None]
     ceiling_share: float
+    condition: str = ""  # in the wide sweep
 
     @property
     def best_peer(self) -> str:
@@ -117,19 +118,24 @@ class Result:
         return self.seconds[self.best_peer] / self.seconds["ours"]
 
 
-def measure(family: str, case: Case, ceilings: Ceilings, budget: float) -> Result:
+def _check(case: Case) -> None:
     ours = case.ours()
     for name, peer in case.peers.items():
         try:
             case.check(ours, peer())
         except AssertionError as error:
             raise AssertionError(f"{case.work}, {case.shape}: ours and {name} disagree: {error}") from error
-    del ours
+
+
+def measure(family: str, case: Case, ceilings: Ceilings, budget: float) -> Result:
     calls = {"ours": case.ours, **case.peers}
-    gc.disable()
-    try:
-        seconds = interleaved_times(calls, ceilings.device, budget)
-        peaks = {name: peak_bytes(call, ceilings.device) for name, call in calls.items()}
-    finally:
-        gc.enable()
+    # Set once, as switching autograd for each call would take as long as a small call does.
+    with torch.set_grad_enabled(case.with_gradient):
+        _check(case)
+        gc.disable()
+        try:
+            seconds = interleaved_times(calls, ceilings.device, budget)
+            peaks = {name: peak_bytes(call, ceilings.device) for name, call in calls.items()}
+        finally:
+            gc.enable()
     return Result(family, case.work, case.shape, seconds, peaks, ceilings.floor(case) / seconds["ours"])

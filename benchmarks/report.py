@@ -49,6 +49,26 @@ def table(results: list[Result]) -> Table:
     return rows
 
 
+def _ratio(result: Result) -> str:
+    return f"{result.speedup:.{0 if result.speedup >= 9.95 else 1}f}"
+
+
+def wide_table(results: list[Result]) -> str:
+    """Markdown, with a column for each condition. Two figures are without and with the backward pass."""
+    conditions = list(dict.fromkeys(result.condition for result in results))
+    cells: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for result in results:
+        cells[result.work.removesuffix(" + backward")][result.condition].append(_ratio(result))
+    rows = [["Work", *conditions], ["---", *["--:"] * len(conditions)]]
+    rows += [[work, *("/".join(found[name]) for name in conditions)] for work, found in cells.items()]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def read_json(path: Path) -> list[Result]:
+    names = [field.name for field in dataclasses.fields(Result)]
+    return [Result(*(result[name] for name in names)) for result in json.loads(path.read_text())["results"]]
+
+
 def write_json(path: Path, machine: dict[str, object], results: list[Result]) -> None:
     content = {
         "machine": machine,

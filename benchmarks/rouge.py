@@ -1,5 +1,6 @@
 """ROUGE from text against rouge-score and rouge-score-rs. On a GPU, the ops on ids against PyTorch."""
 
+import dataclasses
 import random
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,15 +13,24 @@ from pygraphnlp import ops
 from pygraphnlp.rouge import PAD_ID, RougeScorer
 
 from . import rouge_in_torch as plain
-from .case import Case, Setting, assert_agree
+from .case import Call, Case, Setting, assert_agree
+from .conditions import Condition
+from .graphs import compiled
 
 SUMMARY_TYPES = ["rouge1", "rouge2", "rougeL", "rougeLsum"]
 MOST_SENTENCES_FOR_ROUGE_SCORE = 1000  # past this it would take most of the run
+SET_OPS = [
+    (ops.pairwise_rouge_n, plain.pairwise_comparing, plain.pairwise_product),
+    (ops.shared_token_count, plain.shared_comparing, plain.shared_product),
+]
 
 
 def cases(setting: Setting) -> Iterator[Case]:
-    sentences = [text for document in setting.documents for text in (*document.review, *document.rebuttal)]
-    return _id_cases(sentences, setting) if setting.on_gpu else _text_cases(sentences, setting)
+    return (_id_cases if setting.on_gpu else _text_cases)(_sentences(setting), setting)
+
+
+def _sentences(setting: Setting) -> list[str]:
+    return [text for document in setting.documents for text in (*document.review, *document.rebuttal)]
 
 
 def _passages(sentences: list[str], count: int, length: int, seed: int) -> list[str]:
@@ -84,6 +94,23 @@ def _text_cases(sentences: list[str], setting: Setting) -> Iterator[Case]:
             yield _text_case(work, f"B={count} sentences={length}", types, *sides(count, length))
 
 
+def _id_case(op: Callable[..., Tensor], ids: list[Tensor], compile_peers: bool, **peers: Callable[..., Tensor]) -> Case:
+    calls: dict[str, Call] = {f"torch, {name}": partial(peer, *ids) for name, peer in peers.items()}
+    if compile_peers:
+        calls |= {f"torch.compile, {name}": partial(plain.compiled(peer), *ids) for name, peer in peers.items()}
+    ours = partial(op, *ids, PAD_ID)
+    names = "BL" if ids[0].dim() == 2 else "BNL"
+    return Case(
+        op.__name__,
+        " ".join(f"{name}={size}" for name, size in zip(names, ids[0].shape, strict=True)),
+        ours,
+        calls,
+        flops=0,
+        bytes=2 * ids[0].nbytes + ours().nbytes,
+        check=lambda ours, theirs: assert_agree(ours.float(), theirs.float()),
+    )
+
+
 def _id_cases(sentences: list[str], setting: Setting) -> Iterator[Case]:
     def sides(*shape: int) -> list[Tensor]:
         """About enough sentences to fill the width, cut or padded to it as a model's batch would be."""
@@ -93,33 +120,56 @@ def _id_cases(sentences: list[str], setting: Setting) -> Iterator[Case]:
         padded = (torch.nn.functional.pad(ids, (0, width - ids.shape[1])) for ids in RougeScorer([]).encode(*texts))
         return [ids.view(shape).to(setting.device) for ids in padded]
 
-    def case(work: str, op: Callable[..., Tensor], shape: tuple[int, ...], **peers: Callable[..., Tensor]) -> Case:
-        ids = sides(*shape)
-        calls: dict[str, Any] = {f"torch, {name}": partial(peer, *ids) for name, peer in peers.items()}
-        if setting.compile:
-            for name, peer in peers.items():
-                calls[f"torch.compile, {name}"] = partial(plain.compiled(peer), *ids)
-        ours = partial(op, *ids, PAD_ID)
-        names = "BL" if len(shape) == 2 else "BNL"
-        return Case(
-            work,
-            " ".join(f"{name}={size}" for name, size in zip(names, shape, strict=True)),
-            ours,
-            calls,
-            flops=0,
-            bytes=2 * ids[0].nbytes + ours().nbytes,
-            check=lambda ours, theirs: assert_agree(ours.float(), theirs.float()),
-        )
+    def case(op: Callable[..., Tensor], shape: tuple[int, ...], **peers: Callable[..., Tensor]) -> Case:
+        return _id_case(op, sides(*shape), setting.compile, **peers)
 
     for shape in (32, 40), (200_000, 64), (4096, 600):
-        yield case("rouge_n", ops.rouge_n, shape, comparing=plain.rouge_2_comparing, sorting=plain.rouge_2_sorting)
-    yield case("rouge_n", ops.rouge_n, (2, 100_000), sorting=plain.rouge_2_sorting)
+        yield case(ops.rouge_n, shape, comparing=plain.rouge_2_comparing, sorting=plain.rouge_2_sorting)
+    yield case(ops.rouge_n, (2, 100_000), sorting=plain.rouge_2_sorting)
     for shape in (32, 40), (200_000, 64), (256, 512):
-        yield case("rouge_l", ops.rouge_l, shape, rows=plain.rouge_l_by_rows)
-    for work, op, comparing, product in (
-        ("pairwise_rouge_n", ops.pairwise_rouge_n, plain.pairwise_comparing, plain.pairwise_product),
-        ("shared_token_count", ops.shared_token_count, plain.shared_comparing, plain.shared_product),
-    ):
+        yield case(ops.rouge_l, shape, rows=plain.rouge_l_by_rows)
+    for op, comparing, product in SET_OPS:
         for sets in (1, 24, 40), (64, 48, 40):
-            yield case(work, op, sets, comparing=comparing, product=product)
-        yield case(work, op, (1, 4096, 40), product=product)
+            yield case(op, sets, comparing=comparing, product=product)
+        yield case(op, (1, 4096, 40), product=product)
+
+
+def _wide_text_cases(targets: list[str], predictions: list[str], shape: str) -> Iterator[Case]:
+    import rouge_score_rs
+
+    yield _text_case("ROUGE-2, all pairs", shape, ["rouge2"], targets, predictions, all_pairs=True)
+    yield _text_case("ROUGE-2, aligned pairs", shape, ["rouge2"], targets, predictions)
+    yield _text_case("ROUGE-L, aligned pairs", shape, ["rougeL"], targets, predictions)
+    yield _text_case("ROUGE-1, 2, L, Lsum, stemmed", shape, SUMMARY_TYPES, targets, predictions)
+
+    def check(ours: dict[str, Any], theirs: dict[str, Any]) -> None:
+        _check_scores({name: torch.tensor(score) for name, score in ours.items()}, [theirs])
+
+    scorers = RougeScorer(SUMMARY_TYPES[:3], tokenizer="rouge-score"), rouge_score_rs.RougeScorer(SUMMARY_TYPES[:3])
+    for method, target in ("score", targets[0]), ("score_multi", targets):
+        ours, peer = (partial(getattr(scorer, method), target, predictions[0]) for scorer in scorers)
+        moved = len("".join(target)) + len(predictions[0])
+        yield Case(f"ROUGE-1, 2, L, `{method}`", shape, ours, {"rouge-score-rs": peer}, 0, moved, check)
+
+
+def wide_cases(condition: Condition, setting: Setting) -> Iterator[Case]:
+    """A text of two words or more for each item of the batch. The ops on sets take them all as one set."""
+    words = " ".join(_sentences(setting)).split()
+    draw = random.Random(0)
+
+    def text(length: int) -> str:
+        start = draw.randrange(max(1, len(words) - length))
+        return " ".join(words[start : start + length]).replace(". ", ".\n")
+
+    texts = [[text(length) for length in condition.lengths().clamp(min=2).tolist()] for _ in range(2)]
+    if not condition.transposed and not condition.compiled:
+        yield from _wide_text_cases(texts[0], texts[1], f"B={condition.batch} words={condition.length}")
+
+    rows = [condition.lay_out(ids) for ids in RougeScorer([]).encode(*texts)]
+    for op, ids, peers in (
+        (ops.rouge_n, rows, {"comparing": plain.rouge_2_comparing, "sorting": plain.rouge_2_sorting}),
+        (ops.rouge_l, rows, {"rows": plain.rouge_l_by_rows}),
+        *((op, [ids[None] for ids in rows], {"comparing": one, "product": other}) for op, one, other in SET_OPS),
+    ):
+        case = _id_case(op, ids, condition.compiled, **peers)
+        yield dataclasses.replace(case, ours=compiled(case.ours)) if condition.compiled else case

@@ -25,7 +25,7 @@ def _earlier_copies(keys: Tensor) -> Tensor:
 
 
 def _sorted_with_earlier_copies(keys: Tensor) -> tuple[Tensor, Tensor]:
-    keys = keys.sort().values
+    keys = keys.contiguous().sort().values
     return keys, torch.arange(keys.shape[-1], device=keys.device) - torch.searchsorted(keys, keys)
 
 
@@ -36,7 +36,7 @@ def rouge_2_comparing(targets: Tensor, predictions: Tensor) -> Tensor:
 
 
 def rouge_2_sorting(targets: Tensor, predictions: Tensor) -> Tensor:
-    (a, earlier), b = _sorted_with_earlier_copies(_bigrams(targets)), _bigrams(predictions).sort().values
+    (a, earlier), b = _sorted_with_earlier_copies(_bigrams(targets)), _bigrams(predictions).contiguous().sort().values
     available = torch.searchsorted(b, a, right=True) - torch.searchsorted(b, a)
     return _scores(((a > 0) & (earlier < available)).sum(-1), a, b)
 
@@ -56,13 +56,14 @@ def _padded_count(ranks: Tensor) -> int:
 
 
 def shared_product(a: Tensor, b: Tensor) -> Tensor:
-    """Distinct positive keys in common, as a product of incidence matrices on the tensor cores."""
+    """Distinct positive keys in common, as a product of incidence matrices: on a GPU, by the tensor cores."""
     keys = torch.cat([a, b], 1)
     ordered = keys.flatten(1).sort()
     ranks = (ordered.values.diff(prepend=ordered.values[:, :1]) != 0).cumsum(1)
     columns = torch.empty_like(ranks).scatter_(1, ordered.indices, ranks).view(keys.shape)
     width = _padded_count(ranks)
-    incidence = keys.new_zeros((*keys.shape[:2], width), dtype=torch.half).scatter_(2, columns, (keys > 0).half())
+    dtype = torch.half if keys.is_cuda else torch.float32
+    incidence = keys.new_zeros((*keys.shape[:2], width), dtype=dtype).scatter_(2, columns, (keys > 0).to(dtype))
     return incidence[:, : a.shape[1]] @ incidence[:, a.shape[1] :].mT
 
 

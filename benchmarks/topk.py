@@ -1,5 +1,6 @@
 """Top-k sparsification against topk followed by scatter."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from pygraphnlp import ops
 
 from .case import Call, Case, Setting
+from .conditions import Condition
 from .graphs import compiled, forward_and_backward, passage_mask
 
 SHAPES = [(1, 40, 4), (8, 47, 5), (32, 64, 8), (3, 211, 32), (4, 512, 8)]
@@ -21,18 +23,33 @@ def peer(adj: Tensor, k: int, mask: Tensor | None) -> Tensor:
     return torch.zeros_like(adj).scatter(-1, columns, values)
 
 
+def _ranks(batch: int, nodes: int, device: str) -> Tensor:
+    """No ties, which torch breaks in no fixed way."""
+    return torch.rand(batch, nodes, nodes, device=device).argsort() + 1
+
+
+def _both_passes(
+    adj: Tensor, k: int, mask: Tensor | None, setting: Setting, compile_all: bool = False
+) -> Iterator[Case]:
+    peers: dict[str, Call] = {"topk + scatter": partial(peer, adj.requires_grad_(), k, mask)}
+    if setting.on_gpu and setting.compile:
+        peers["compiled topk"] = compiled(peer, adj, k, mask)
+    ours = partial(ops.topk_sparsify, adj, k, mask)
+    forward = Case("top-k", f"B={len(adj)} N={adj.shape[1]} k={k}", ours, peers, flops=0, bytes=2 * adj.nbytes)
+    return forward_and_backward(forward, [adj], 0, compile_all)
+
+
 def cases(setting: Setting) -> Iterator[Case]:
     inputs: list[tuple[tuple[int, ...], Tensor | None]]
     inputs = [(shape, None) for shape in (GPU_SHAPES if setting.on_gpu else SHAPES)]
     if setting.from_corpus:
         inputs = [((*mask.shape, 4), mask) for mask in (passage_mask(setting, batch) for batch in (1, 8, 32))]
     for (batch, nodes, k), mask in inputs:
-        # No ties, which torch breaks in no fixed way.
-        ranks = torch.rand(batch, nodes, nodes, device=setting.device).argsort()
-        adj = ((ranks + 1) / nodes).requires_grad_()
-        peers: dict[str, Call] = {"topk + scatter": partial(peer, adj, k, mask)}
-        if setting.on_gpu and setting.compile:
-            peers["compiled topk"] = compiled(peer, adj, k, mask)
-        ours = partial(ops.topk_sparsify, adj, k, mask)
-        forward = Case("top-k", f"B={batch} N={nodes} k={k}", ours, peers, flops=0, bytes=2 * adj.nbytes)
-        yield from forward_and_backward(forward, [adj], 0)
+        yield from _both_passes(_ranks(batch, nodes, setting.device) / nodes, k, mask, setting)
+
+
+def wide_cases(condition: Condition, setting: Setting) -> Iterator[Case]:
+    # Steps that bfloat16 can tell apart.
+    adj = (1.02 ** -_ranks(condition.batch, condition.length, setting.device)).to(condition.dtype)
+    k, mask = min(math.ceil(condition.degree), condition.length), condition.mask() if condition.padded else None
+    return _both_passes(condition.lay_out(adj), k, mask, setting, condition.compiled)

@@ -22,6 +22,15 @@ def test_a_run_prints_a_table_and_writes_its_files(tmp_path, capsys):
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_wide_sweep_has_a_column_for_each_condition(capsys):
+    threads = torch.get_num_threads()
+    main(["topk", "fusion", "--wide", "1-node", "padded", "1-thread", "--seconds", "0.001"])
+    heading, _, topk, fusion = (line.split(" | ") for line in capsys.readouterr().out.splitlines()[1:])
+    assert heading == ["| Work", "1-node", "padded", "1-thread |"]
+    assert [cell.count("/") for cell in topk + fusion] == [0, 1, 1, 1, 0, 1, 0, 1]
+    assert torch.get_num_threads() == threads
+
+
 def test_results_that_disagree_are_not_timed():
     case = Case("work", "shape", lambda: torch.ones(3), {"peer": lambda: torch.zeros(3)}, flops=1, bytes=1)
     with pytest.raises(AssertionError, match="ours and peer disagree"):
