@@ -1,8 +1,10 @@
 // A borrowed view of a tensor's memory: all that the kernels know of torch.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <stdexcept>
+#include <string>
 #include <type_traits>
 
 namespace pgn {
@@ -29,6 +31,11 @@ struct Array {
 
   explicit operator bool() const { return data != nullptr; }
 
+  bool is(std::initializer_list<int64_t> sizes) const {
+    return std::equal(sizes.begin(), sizes.end(), shape, shape + rank);
+  }
+  bool is_null_or(std::initializer_list<int64_t> sizes) const { return !data || is(sizes); }
+
   // Booleans are read as uint8_t.
   template <class T>
   T* as() const {
@@ -42,6 +49,16 @@ struct Array {
 struct StridedArray : Array {
   int64_t stride[kMaxRank] = {};
 };
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void reject_arguments(const char* kernel) {
+  throw std::invalid_argument(std::string("the arguments of the kernel ") + kernel + " do not fit together");
+}
+
+// A kernel's first statement. The ops have checked their arguments, but a traced graph may be run on others, and a
+// saved tensor's `.data` may be replaced before the backward pass.
+inline void require(bool fits, const char* kernel = __builtin_FUNCTION()) {
+  if (!fits) reject_arguments(kernel);
+}
 
 // Calls body(float{}) or body(double{}).
 template <class Body>

@@ -15,6 +15,11 @@ T* of_graph(const Array& array, int64_t graph) {
   return array.as<T>() + offset;
 }
 
+// Whether `adj` has a matrix of these sizes for each graph of the batch, or one for all.
+inline bool is_adjacency(const Array& adj, int64_t batch, int64_t targets, int64_t sources) {
+  return adj.is({batch, targets, sources}) || adj.is({1, targets, sources});
+}
+
 // Calls body(graph). Threads take whole graphs if that keeps them all busy; if not, body's own loops get them.
 template <class Body>
 void for_each_graph(int64_t batch, int64_t graph_cost, Body&& body) {

@@ -42,6 +42,13 @@ struct Columns {
   }
 };
 
+inline bool inputs_fit(PGN_CRF_INPUTS) {
+  const int64_t tags = emissions.shape[2];
+  return emissions.rank == 3 && tags > 0 && (emissions.stride[2] == 1 || tags == 1 || !emissions) &&
+         transitions.is({tags, tags}) && start.is_null_or({tags}) && end.is_null_or({tags}) &&
+         mask.is_null_or({emissions.shape[0], emissions.shape[1]});
+}
+
 // Calls body(T{}, columns).
 template <class Body>
 void with_columns(const Array& emissions, Body&& body) {

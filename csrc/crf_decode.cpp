@@ -242,6 +242,7 @@ template <>
 void pgn::crf_best_paths<pgn::kIsa>(PGN_CRF_INPUTS, bool validate, std::optional<int64_t> n, const Array& tags,
                                     const Array& scores) {
   using namespace crf;
+  require(inputs_fit(emissions, transitions, start, end, mask));
   with_columns(emissions, [&]<class T>(T, auto columns) {
     const Problem<T> problem(emissions, transitions, start, end, mask);
     if (validate) reject_empty_rows(problem);

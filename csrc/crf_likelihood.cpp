@@ -450,6 +450,7 @@ template <>
 void pgn::crf_forward<pgn::kIsa>(PGN_CRF_INPUTS, PGN_CRF_TARGETS, bool validate, bool, const Array& log_likelihood,
                                  const Array& trellis) {
   using namespace crf;
+  require(inputs_fit(emissions, transitions, start, end, mask) && tags.is({emissions.shape[0], emissions.shape[1]}));
   with_columns(emissions, [&]<class T>(T, auto columns) {
     const Problem<T> problem(emissions, transitions, start, end, mask, tags, ignore_index, batch_first);
     if (validate) reject_empty_rows(problem);
@@ -477,6 +478,10 @@ void pgn::crf_backward<pgn::kIsa>(PGN_CRF_INPUTS, PGN_CRF_TARGETS, const Array& 
                                   const StridedArray& grad_emissions, const Array& grad_transitions,
                                   const Array& grad_start, const Array& grad_end) {
   using namespace crf;
+  const int64_t batch = emissions.shape[batch_first ? 0 : 1], length = emissions.shape[batch_first ? 1 : 0];
+  require(inputs_fit(emissions, transitions, start, end, mask) && tags.is({emissions.shape[0], emissions.shape[1]}) &&
+          trellis.is({batch, 2 * length * emissions.shape[2] + kTrellisSlack}) &&
+          (reduction == kNone ? grad.is({batch}) : grad && grad.rank == 0));
   with_columns(emissions, [&]<class T>(T, auto columns) {
     const Problem<T> problem(emissions, transitions, start, end, mask, tags, ignore_index, batch_first);
     const Weights<T> weights(problem, columns, true);
@@ -514,6 +519,7 @@ void pgn::crf_backward<pgn::kIsa>(PGN_CRF_INPUTS, PGN_CRF_TARGETS, const Array& 
 template <>
 void pgn::crf_posteriors<pgn::kIsa>(PGN_CRF_INPUTS, bool validate, const StridedArray& marginals) {
   using namespace crf;
+  require(inputs_fit(emissions, transitions, start, end, mask));
   with_columns(emissions, [&]<class T>(T, auto columns) {
     const Problem<T> problem(emissions, transitions, start, end, mask);
     if (validate) reject_empty_rows(problem);

@@ -17,6 +17,13 @@ void for_each_point_set(const Array& x, const Array& y, int p, Body&& body) {
   });
 }
 
+// Whether x and y are sets of points, and each of `matrices` has an entry for each pair.
+bool are_pairs(const Array& x, const Array& y, const auto&... matrices) {
+  const int64_t columns = (y.rank ? y : x).shape[1];
+  return x.rank == 3 && (y.rank ? y.is({x.shape[0], columns, x.shape[2]}) : !y) &&
+         (matrices.is({x.shape[0], x.shape[1], columns}) && ...);
+}
+
 template <class T>
 struct Extremes {
   T low = kInfinity<T>, high = -kInfinity<T>;
@@ -91,6 +98,8 @@ std::pair<T, T> extreme_gradients(const T* grad, const T* dist, const uint8_t* r
 
 template <>
 void distances<kIsa>(Array x, Array y, int p, Array dist) {
+  require(are_pairs(x, y, dist));
+  if (!dist) return;
   for_each_point_set(x, y, p, [&]<class T>(const PointSets<T>& points, int64_t graph) {
     points.measure(points.rows, points.columns, of_graph<T>(dist, graph), [](auto...) {});
   });
@@ -98,6 +107,8 @@ void distances<kIsa>(Array x, Array y, int p, Array dist) {
 
 template <>
 void distances_backward<kIsa>(Array grad, Array x, Array y, int p, Array dist, bool, bool, Array grad_x, Array grad_y) {
+  require(are_pairs(x, y, grad, dist));
+  if (!grad_x && !grad_y) return;
   for_each_point_set(x, y, p, [&]<class T>(const PointSets<T>& points, int64_t graph) {
     const T* g = of_graph<T>(grad, graph);
     points.differentiate(
@@ -110,6 +121,9 @@ template <>
 void minmax<kIsa>(Array x, Array y, int p, Array mask, Array y_mask, Array edge_mask, std::optional<int64_t> top_k,
                   std::optional<double> diagonal, bool for_gradient, Array adj, Array dist, Array roles,
                   Array extremes) {
+  require(are_pairs(x, y, adj) && masks_fit(adj, mask, y_mask, edge_mask) && keeps_some_of(adj, top_k.value_or(0)) &&
+          (!diagonal || adj.shape[1] == adj.shape[2]));
+  if (!adj && !extremes) return;
   for_each_point_set(x, y, p, [&]<class T>(const PointSets<T>& points, int64_t graph) {
     const int64_t rows = points.rows, columns = points.columns, block = RowSelector<T>::kBlock;
     const PairMask<T> pairs{columns, of_graph<uint8_t>(mask, graph),
@@ -153,6 +167,8 @@ void minmax<kIsa>(Array x, Array y, int p, Array mask, Array y_mask, Array edge_
 template <>
 void minmax_backward<kIsa>(Array grad, Array x, Array y, int p, Array dist, Array roles, Array extremes, bool, bool,
                            Array grad_x, Array grad_y) {
+  require(are_pairs(x, y, grad, dist, roles) && extremes.is({x.shape[0], 2}));
+  if (!grad_x && !grad_y) return;
   for_each_point_set(x, y, p, [&]<class T>(const PointSets<T>& points, int64_t graph) {
     const T *g = of_graph<T>(grad, graph), *d = of_graph<T>(dist, graph), *saved = of_graph<T>(extremes, graph);
     const uint8_t* marks = of_graph<uint8_t>(roles, graph);

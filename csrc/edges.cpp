@@ -20,6 +20,7 @@ void check_ends(const int64_t* ends, int64_t edges, int64_t nodes, const char* s
 
 template <>
 void sort_edges<kIsa>(Array edge_index, int64_t sources, int64_t targets, bool by_source, Array index) {
+  require(edge_index.is({2, edge_index.shape[1]}) && sources >= 0 && targets >= 0);
   const int64_t edges = edge_index.shape[1], nodes = by_source ? sources : targets;
   const int64_t *source = edge_index.as<int64_t>(), *target = source + edges;
   const int64_t *own = by_source ? source : target, *other = by_source ? target : source;

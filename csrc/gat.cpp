@@ -49,7 +49,7 @@ void backward(const GatInputs& in, int64_t edges, const Array& grad, const Array
     const int64_t heads = in.h.shape[2], channels = in.h.shape[3], width = heads * channels;
     const Buffer<T> to_sources(batch * sources * heads), scratch(grad_target_scores ? 0 : batch * targets * heads);
     T* const to_targets = grad_target_scores ? grad_target_scores.as<T>() : scratch.data();
-    for_each_graph(heads ? batch : 0, 4 * (edges + targets) * in.edge_cost(), [&](int64_t b) {
+    for_each_graph(in.softmax ? batch : 0, 4 * (edges + targets) * in.edge_cost(), [&](int64_t b) {
       T* to_edges = of_graph<T>(grad_edge_scores, b);
       if (to_edges) std::fill_n(to_edges, grad_edge_scores.shape[1] * heads, T{0});
       differentiate(Attention<T>(in, b), listings(b),
@@ -80,8 +80,31 @@ BitMatrix edges_of(const Array& adj, const Array& mask, bool self_loops, int64_t
 // Not known before the matrix is read; it only decides how the threads share the work.
 int64_t guess_edges(const Array& adj) { return adj.shape[1] * (adj.shape[2] / 16 + 2); }
 
+int64_t count_loops(const GatInputs& in, bool self_loops) {
+  return self_loops ? std::min(in.sources(), in.targets()) : 0;
+}
+
 SortedEdges edges_of(const GatInputs& in, const Array& index, int64_t nodes, bool self_loops, int64_t b) {
-  return {index, nodes, of_graph<uint8_t>(in.mask, b), self_loops ? std::min(in.sources(), in.targets()) : 0};
+  return {index, nodes, in.sources() + in.targets() - nodes, of_graph<uint8_t>(in.mask, b),
+          count_loops(in, self_loops)};
+}
+
+// `result` is the output or its gradient.
+bool nodes_fit(const GatInputs& in, const Array& result, const Array& bias = {}) {
+  const int64_t sources = in.sources(), targets = result.shape[1], heads = in.h.shape[2], channels = in.h.shape[3];
+  return in.h.rank == 4 && result.is({in.batch(), targets, heads, channels}) &&
+         in.softmax.is({in.batch(), sources + 3 * targets, heads}) && in.att_src.is({heads, channels}) &&
+         in.att_dst.is_null_or({heads, channels}) && bias.is_null_or({heads * channels}) &&
+         in.mask.is_null_or({in.batch(), sources}) && (sources == targets || (!in.att_dst && !in.mask));
+}
+
+bool matrix_fits(const GatInputs& in, const Array& adj) {
+  return in.sources() == in.targets() && is_adjacency(adj, in.batch(), in.targets(), in.sources());
+}
+
+bool list_fits(const GatInputs& in, const Array& index, int64_t nodes, bool self_loops) {
+  const int64_t edges = SortedEdges::count(index, nodes);
+  return edges >= 0 && in.edge_scores.is_null_or({edges + count_loops(in, self_loops), in.h.shape[2]});
 }
 
 }  // namespace
@@ -90,6 +113,7 @@ template <>
 void gat_dense<kIsa>(Array h, Array att_src, Array att_dst, Array bias, Array mask, Array seed, Array adj,
                      bool self_loops, double negative_slope, double dropout, Array out, Array softmax) {
   const GatInputs in{h, att_src, att_dst, mask, seed, {}, softmax, negative_slope, dropout};
+  require(nodes_fit(in, out, bias) && matrix_fits(in, adj));
   forward(in, guess_edges(adj), bias, {}, out, [&](int64_t b) { return edges_of(adj, mask, self_loops, b); });
 }
 
@@ -98,6 +122,7 @@ void gat_dense_backward<kIsa>(Array grad, Array softmax, Array h, Array att_src,
                               Array adj, bool self_loops, double negative_slope, double dropout, Array grad_h,
                               Array grad_parameters) {
   const GatInputs in{h, att_src, att_dst, mask, seed, {}, softmax, negative_slope, dropout};
+  require(nodes_fit(in, grad) && matrix_fits(in, adj));
   backward(in, guess_edges(adj), grad, grad_h, grad_parameters, {}, {},
            [&](int64_t b) { return edges_of(adj, mask, self_loops, b); });
 }
@@ -107,6 +132,8 @@ void gat_edges<kIsa>(Array h, Array att_src, Array att_dst, Array bias, Array ma
                      Array target_scores, Array edge_index, Array by_target, bool self_loops, double negative_slope,
                      double dropout, Array out, Array softmax) {
   const GatInputs in{h, att_src, att_dst, mask, seed, edge_scores, softmax, negative_slope, dropout};
+  require(nodes_fit(in, out, bias) && list_fits(in, by_target, in.targets(), self_loops) &&
+          target_scores.is_null_or({in.batch(), in.targets(), h.shape[2]}));
   forward(in, edge_index.shape[1], bias, target_scores, out,
           [&](int64_t b) { return edges_of(in, by_target, in.targets(), self_loops, b); });
 }
@@ -117,6 +144,8 @@ void gat_edges_backward<kIsa>(Array grad, Array softmax, Array h, Array att_src,
                               double negative_slope, double dropout, Array grad_h, Array grad_parameters,
                               Array grad_edge_scores, Array grad_target_scores) {
   const GatInputs in{h, att_src, att_dst, mask, seed, edge_scores, softmax, negative_slope, dropout};
+  require(nodes_fit(in, grad) && list_fits(in, by_target, in.targets(), self_loops) &&
+          list_fits(in, by_source, in.sources(), self_loops));
   backward(in, by_target.shape[0] / 2, grad, grad_h, grad_parameters, grad_edge_scores, grad_target_scores,
            [&](int64_t b) {
              return std::pair(edges_of(in, by_target, in.targets(), self_loops, b),

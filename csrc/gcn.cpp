@@ -247,11 +247,27 @@ const T* undo_finish(const Array& grad, const Array& out, const Array& mask, int
   return g;
 }
 
+// Whether `result`, which is the output or its gradient, and the arrays that go with it fit h.
+bool nodes_fit(const Array& h, int64_t targets, const Array& result, const Array& mask, const Array& degree) {
+  const int64_t batch = h.shape[0];
+  return h.rank == 3 && result.is({batch, targets, h.shape[2]}) && mask.is_null_or({batch, targets}) &&
+         degree.is_null_or({batch, targets}) && (targets == h.shape[1] || (!mask && !degree));
+}
+
+bool weights_fit(const Array& edge_weight, const Array& index, int64_t nodes) {
+  const int64_t edges = SortedEdges::count(index, nodes);
+  return edges >= 0 && edge_weight.is_null_or({edges});
+}
+
 }  // namespace
 
 template <>
 void gcn_dense<kIsa>(Array h, Array adj, Array bias, Array mask, std::optional<double> self_loop, bool,
                      double min_degree, int activation, Array out, Array degree) {
+  const int64_t targets = self_loop ? h.shape[1] : adj.shape[1];
+  require(nodes_fit(h, targets, out, mask, degree) && is_adjacency(adj, h.shape[0], targets, h.shape[1]) &&
+          bias.is_null_or({h.shape[2]}));
+  if (!out && !degree) return;
   with_float_type(h, [&]<class T>(T) {
     for_each_graph(h.shape[0], DenseGraph<T>::cost(adj, h.shape[2]), [&](int64_t b) {
       const DenseGraph<T> graph(adj, mask, self_loop, b);
@@ -267,10 +283,14 @@ template <>
 void gcn_dense_backward<kIsa>(Array grad, Array h, Array adj, Array mask, Array out, Array degree,
                               std::optional<double> self_loop, bool normalize, double min_degree, int activation, bool,
                               bool, Array grad_h, Array grad_adj, Array grad_bias) {
+  const int64_t targets = self_loop || normalize ? h.shape[1] : adj.shape[1];
+  require(nodes_fit(h, targets, grad, mask, degree) && is_adjacency(adj, h.shape[0], targets, h.shape[1]) &&
+          (!activation || nodes_fit(h, targets, out, mask, degree)));
   with_float_type(h, [&]<class T>(T) {
     const int64_t channels = h.shape[2];
     Buffer<T> scratch;
     const T* gradients = undo_finish(grad, out, mask, activation, scratch, grad_bias.as<T>());
+    if (!grad_h && !grad_adj) return;
     for_each_graph(h.shape[0], DenseGraph<T>::cost(adj, channels), [&](int64_t b) {
       const DenseGraph<T> graph(adj, mask, self_loop, b);
       const Scales<T> scales(of_graph<T>(degree, b), h.shape[1], min_degree);
@@ -287,11 +307,14 @@ template <>
 void gcn_edges<kIsa>(Array h, Array edge_weight, Array bias, Array mask, Array, Array by_target,
                      std::optional<double> self_loop, bool keep_loops, bool, double min_degree, int activation,
                      Array out, Array degree) {
+  require(nodes_fit(h, h.shape[1], out, mask, degree) && weights_fit(edge_weight, by_target, h.shape[1]) &&
+          bias.is_null_or({h.shape[2]}));
+  if (!out && !degree) return;
   with_float_type(h, [&]<class T>(T) {
     const int64_t nodes = h.shape[1];
     for_each_graph(h.shape[0], listed_cost(h, by_target), [&](int64_t b) {
       const uint8_t* real = of_graph<uint8_t>(mask, b);
-      const SortedEdges graph(by_target, nodes, real, self_loop ? nodes : 0, keep_loops);
+      const SortedEdges graph(by_target, nodes, nodes, real, self_loop ? nodes : 0, keep_loops);
       const ListedWeight<T> weight{edge_weight.as<T>(), graph.edges(), T(self_loop.value_or(0))};
       T* degrees = of_graph<T>(degree, b);
       if (degrees)
@@ -314,13 +337,17 @@ void gcn_edges_backward<kIsa>(Array grad, Array h, Array edge_weight, Array mask
                               Array out, Array degree, std::optional<double> self_loop, bool keep_loops, bool,
                               double min_degree, int activation, bool, bool, Array grad_h, Array grad_weight,
                               Array grad_bias) {
+  require(nodes_fit(h, h.shape[1], grad, mask, degree) &&
+          (!activation || nodes_fit(h, h.shape[1], out, mask, degree)) &&
+          weights_fit(edge_weight, by_target, h.shape[1]) && weights_fit(edge_weight, by_source, h.shape[1]));
   with_float_type(h, [&]<class T>(T) {
     const int64_t nodes = h.shape[1], channels = h.shape[2], loops = self_loop ? nodes : 0;
     Buffer<T> scratch;
     const T* gradients = undo_finish(grad, out, mask, activation, scratch, grad_bias.as<T>());
+    if (!grad_h && !grad_weight) return;
     for_each_graph(h.shape[0], listed_cost(h, by_target), [&](int64_t b) {
       const uint8_t* real = of_graph<uint8_t>(mask, b);
-      const SortedEdges outgoing(by_source, nodes, real, loops, keep_loops);
+      const SortedEdges outgoing(by_source, nodes, nodes, real, loops, keep_loops);
       const ListedWeight<T> weight{edge_weight.as<T>(), outgoing.edges(), T(self_loop.value_or(0))};
       const Scales<T> scales(of_graph<T>(degree, b), nodes, min_degree);
       const T *g = gradients + b * nodes * channels, *rows = of_graph<T>(h, b);
@@ -329,7 +356,7 @@ void gcn_edges_backward<kIsa>(Array grad, Array h, Array edge_weight, Array mask
       if (!to_weight) return;
 
       std::fill_n(to_weight, weight.edges, T{0});
-      const SortedEdges incoming(by_target, nodes, real, loops, keep_loops);
+      const SortedEdges incoming(by_target, nodes, nodes, real, loops, keep_loops);
       const RowsRead<T> reads{rows, nodes, channels};
       for_each_node(incoming, 12 + channels / 8, reads, [&](int64_t node, const Neighbours& found, Scratch<T>& room) {
         T* direct = room.reserve(found.count);

@@ -42,27 +42,38 @@ struct Neighbours {
 class SortedEdges {
  public:
   // Each of the first `loops` nodes gets a loop in place of those listed. With `keep_loops`, that is its last one.
-  SortedEdges(const Array& index, int64_t nodes, const uint8_t* mask, int64_t loops, bool keep_loops = false)
+  SortedEdges(const Array& index, int64_t nodes, int64_t other_nodes, const uint8_t* mask, int64_t loops,
+              bool keep_loops = false)
       : offsets_(index.as<int64_t>()),
         edges_(offsets_[nodes]),
         others_(offsets_ + nodes + 1),
         positions_(others_ + edges_),
         nodes_(nodes),
+        other_nodes_(other_nodes),
         mask_(mask),
         loops_(loops),
         keep_loops_(keep_loops) {}
+
+  // How many edges `index` lists for that many nodes, or -1 if it is no such list. `list` checks the rest.
+  static int64_t count(const Array& index, int64_t nodes) {
+    const int64_t rest = index.shape[0] - nodes - 1;
+    return index.rank == 1 && rest >= 0 && index.as<int64_t>()[nodes] == rest / 2 ? rest / 2 : -1;
+  }
 
   int64_t nodes() const { return nodes_; }
   int64_t edges() const { return edges_; }
 
   PGN_INLINE void list(int64_t node, Neighbours& found) const {
     const int64_t begin = offsets_[node], end = offsets_[node + 1], replaced = node < loops_ ? node : -1;
+    const uint64_t other_nodes = other_nodes_, edges = edges_;
+    require(0 <= begin && begin <= end && end <= edges_, "for an edge list");
     found.make_room(end - begin + 1);
     found.count = 0;
     if (!is_real(mask_, node)) return;
     int64_t *const nodes = found.nodes, *const slots = found.slots, count = 0, loop = edges_ + node;
     for (int64_t edge = begin; edge < end; ++edge) {
       const int64_t other = others_[edge], position = positions_[edge];
+      require(uint64_t(other) < other_nodes && uint64_t(position) < edges, "for an edge list");
       nodes[count] = other, slots[count] = position;
       count += other != replaced && is_real(mask_, other);
       loop = keep_loops_ && other == replaced ? position : loop;
@@ -75,7 +86,7 @@ class SortedEdges {
   const int64_t* offsets_;
   int64_t edges_;
   const int64_t *others_, *positions_;
-  int64_t nodes_;
+  int64_t nodes_, other_nodes_;
   const uint8_t* mask_;
   int64_t loops_;
   bool keep_loops_;

@@ -75,10 +75,19 @@ int64_t count_rows(const Array& x) {
   return rows;
 }
 
+// `result` is the output or its gradient.
+bool rows_fit(const Array& x, const Array& weight, const Array& mask, const Array& result) {
+  const auto has_rows = [&](const Array& array) { return std::equal(x.shape, x.shape + x.rank - 1, array.shape); };
+  return x.rank > 0 && result.rank == x.rank && has_rows(result) &&
+         weight.is({result.shape[x.rank - 1], x.shape[x.rank - 1]}) &&
+         (!mask || (mask.rank == x.rank - 1 && has_rows(mask)));
+}
+
 }  // namespace
 
 template <>
 void project_rows<kIsa>(Array x, Array weight, Array mask, Array out) {
+  require(rows_fit(x, weight, mask, out));
   with_float_type(x, [&]<class T>(T) {
     const int64_t outputs = weight.shape[0], inputs = weight.shape[1];
     const RealRows<T> real(mask.as<uint8_t>(), count_rows(x));
@@ -91,6 +100,7 @@ void project_rows<kIsa>(Array x, Array weight, Array mask, Array out) {
 template <>
 void project_rows_backward<kIsa>(Array grad, Array x, Array weight, Array mask, bool, bool, Array grad_x,
                                  Array grad_weight) {
+  require(rows_fit(x, weight, mask, grad));
   with_float_type(x, [&]<class T>(T) {
     const int64_t outputs = weight.shape[0], inputs = weight.shape[1];
     const RealRows<T> real(mask.as<uint8_t>(), count_rows(x));

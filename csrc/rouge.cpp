@@ -179,6 +179,10 @@ void score_pairwise(Array targets, Array predictions, std::optional<int64_t> pad
   parallel_for(batch, stride + 15 * (rows * targets.shape[2] + columns * predictions.shape[2]), score_items);
 }
 
+bool ids_fit(const Array& targets, const Array& predictions, int rank) {
+  return targets.rank == rank && predictions.rank == rank && targets.shape[0] == predictions.shape[0];
+}
+
 }  // namespace
 
 template <>
@@ -188,17 +192,20 @@ void score_all_pairs<kIsa>(Texts targets, Texts predictions, Metric metric, Arra
 
 template <>
 void rouge_ngrams<kIsa>(Array targets, Array predictions, std::optional<int64_t> pad_id, int64_t n, Array scores) {
+  require((ids_fit(targets, predictions, 2) || ids_fit(targets, predictions, 3)) && n > 0);
   const auto score = targets.rank == 2 ? score_aligned : score_pairwise<float>;
   score(targets, predictions, pad_id, {Metric::ngrams, n}, scores.as<float>());
 }
 
 template <>
 void rouge_lcs<kIsa>(Array targets, Array predictions, std::optional<int64_t> pad_id, Array scores) {
+  require(ids_fit(targets, predictions, 2));
   score_aligned(targets, predictions, pad_id, {Metric::lcs}, scores.as<float>());
 }
 
 template <>
 void rouge_shared<kIsa>(Array a, Array b, std::optional<int64_t> pad_id, Array counts) {
+  require(ids_fit(a, b, 3));
   score_pairwise(a, b, pad_id, {Metric::distinct_tokens}, counts.as<int64_t>());
 }
 

@@ -8,6 +8,7 @@ namespace pgn {
 template <>
 void keep_largest<kIsa>(Array adj, int64_t k, Array row_mask, Array column_mask, Array edge_mask, bool, Array out,
                         Array kept) {
+  require(masks_fit(adj, row_mask, column_mask, edge_mask) && keeps_some_of(adj, k));
   if (!adj) return;
   with_float_type(adj, [&]<class T>(T) {
     const bool masked = row_mask || column_mask || edge_mask;
@@ -30,6 +31,7 @@ void keep_largest<kIsa>(Array adj, int64_t k, Array row_mask, Array column_mask,
 
 template <>
 void keep_marked<kIsa>(Array values, Array kept, Array out) {
+  require(values.rank == 3 && kept.is({values.shape[0], values.shape[1], values.shape[2]}));
   with_float_type(values, [&]<class T>(T) {
     const int64_t columns = values.shape[2];
     parallel_for(values.shape[0] * values.shape[1], columns / 4 + 1, [&](int64_t begin, int64_t end) {

@@ -1,11 +1,20 @@
 // Keeps each row's k largest entries: finds the k-th largest without sorting, then makes one pass against it.
 #pragma once
 
+#include "array.h"
 #include "parallel.h"
 #include "rows.h"
 
 namespace pgn {
 inline namespace PGN_ISA {
+
+inline bool masks_fit(const Array& adj, const Array& row_mask, const Array& column_mask, const Array& edge_mask) {
+  const int64_t batch = adj.shape[0], rows = adj.shape[1], columns = adj.shape[2];
+  return adj.rank == 3 && row_mask.is_null_or({batch, rows}) && column_mask.is_null_or({batch, columns}) &&
+         edge_mask.is_null_or({batch, rows, columns});
+}
+
+inline bool keeps_some_of(const Array& adj, int64_t k) { return 0 <= k && k <= adj.shape[2]; }
 
 template <class T>
 class RowSelector {

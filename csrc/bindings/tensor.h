@@ -57,9 +57,16 @@ class TensorReader {
     while (index < dtypes_.size() && !dtype.is(dtypes_[index])) ++index;
     if (index == dtypes_.size()) throw std::logic_error("a kernel was given a tensor of an unknown dtype");
     array.dtype = DType(index);
+    double elements = 1, extent = 1;
     for (int axis = 0; axis < array.rank; ++axis)
-      if (array.shape[axis] == 0) return;
+      elements *= array.shape[axis], extent *= std::max<int64_t>(array.shape[axis], 1);
+    // An expanded or empty tensor can claim sizes that would overflow a kernel's arithmetic.
+    if (extent > 0x1p40) throw std::invalid_argument("a tensor's sizes, leaving out any 0, may multiply to 2^40");
+    if (elements == 0) return;
     array.data = PyLong_AsVoidPtr(call(tensor, data_ptr_).ptr());
+    // torch negates `z.conj().imag` lazily, and only with one element is that contiguous and so never copied.
+    if (!array.data || (elements == 1 && call(tensor, is_neg_).is(py::handle(Py_True))))
+      throw std::runtime_error("a tensor's values are not in its memory: it is a meta or fake one, or has been freed");
   }
 
   py::object torch_ = py::module_::import("torch");
@@ -68,7 +75,7 @@ class TensorReader {
                                     torch_.attr("int64"),   torch_.attr("float16"), torch_.attr("bfloat16"),
                                     torch_.attr("float32"), torch_.attr("float64")};
   py::object shape_ = name("shape"), dtype_ = name("dtype"), stride_ = name("stride");
-  py::object data_ptr_ = name("data_ptr"), is_contiguous_ = name("is_contiguous");
+  py::object data_ptr_ = name("data_ptr"), is_contiguous_ = name("is_contiguous"), is_neg_ = name("is_neg");
 };
 
 }  // namespace pgn
