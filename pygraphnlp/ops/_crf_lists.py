@@ -23,12 +23,13 @@ def best_tag_lists(
 ) -> list[list[int]]:
     """`select_lists` of the best paths, by a shorter way, with one copy from a GPU."""
     backend, inputs = prepare_inputs(emissions, transitions, start, end, mask)
-    lists = core.crf_decode(*inputs, batch_first) if backend.module is core else None
+    is_readable = backend.module is core and type(emissions) is Tensor
+    lists = core.crf_decode(*inputs, batch_first) if is_readable else None
     if lists is not None and all(lists):
         return lists
 
     inputs = inputs if batch_first else swap_batch_and_time(inputs)
-    if lists is None and not backend.is_reference:
+    if lists is None and not backend.is_reference and type(emissions) is Tensor:
         with torch.no_grad():
             lists = core.crf_tag_lists(crf_best_paths(*inputs, False, None)[0].cpu())
         if all(lists):

@@ -1,7 +1,7 @@
 """Registration with torch.library, in two layers.
 
 A public op (`torch.ops.pygraphnlp.*`) checks its arguments, brings them to one form and calls kernels. A kernel
-(`torch.ops.pygraphnlp_kernels.*`) trusts its arguments and is opaque to compilers. Each trip through torch's
+(`torch.ops.pygraphnlp_kernels.*`) takes only that form and is opaque to compilers. Each trip through torch's
 dispatcher costs more than a small kernel does, so plain eager calls skip both.
 """
 
@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-from torch.autograd import profiler
+from torch.autograd import forward_ad, profiler
 from torch.jit._builtins import _register_builtin
 
 from . import _backends
@@ -93,6 +93,33 @@ def _with_placeholders(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _is_lazy(tensor: Tensor) -> bool:
+    """Whether torch has put off writing the values, as it does for the gradients of `sgn` and of a conjugate."""
+    return tensor._is_zerotensor() or tensor.is_neg()
+
+
+def _as_gradient(gradient: Tensor | None) -> Tensor | None:
+    if gradient is None:
+        return None
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(gradient).tangent is not None:
+        refuse_second_derivative()
+    return gradient.new_empty(gradient.shape).copy_(gradient) if _is_lazy(gradient) else gradient
+
+
+def refuse_second_derivative(*_: Any) -> None:
+    raise RuntimeError(
+        "pygraphnlp's backward kernels have no derivative. For second derivatives, call the op inside a torch.func "
+        "transform, or use the op of the same name in pygraphnlp.reference."
+    )
+
+
+def _refuse_untraced_gradient(*_: Any) -> None:
+    raise RuntimeError(
+        "this graph was traced with no gradient, so pygraphnlp's kernel kept nothing for a backward pass. Trace it "
+        "with inputs that require gradients, or export it without decompositions."
+    )
+
+
 class Kernel:
     """Decorates a function that allocates a kernel's outputs, which also serves as its fake implementation.
 
@@ -109,7 +136,7 @@ class Kernel:
             position for position, argument in enumerate(self._op._schema.arguments) if "Tensor" in str(argument.type)
         ]
         self._save: Callable[..., None] = lambda ctx, inputs, output: None
-        self._backward: Callable[..., Any] = self._refuse_gradient
+        self._backward: Callable[..., Any] = refuse_second_derivative
         kernels.append(self)
 
         def forward(ctx: Any, *args: Any) -> Any:
@@ -120,7 +147,14 @@ class Kernel:
         def backward(ctx: Any, *gradients: Tensor | None) -> Any:
             if all(gradient is None for gradient in gradients):  # only with set_materialize_grads(False)
                 return (None,) * len(ctx.needs_input_grad)
-            return self._backward(ctx, *gradients)
+            return self._backward(ctx, *map(_as_gradient, gradients))
+
+        # A kernel whose last argument is `for_gradient` keeps what its backward pass needs only when told to.
+        may_keep_nothing = self._op._schema.arguments[-1].name == "for_gradient"
+
+        def save_in_graph(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+            ctx.differentiate = _refuse_untraced_gradient if may_keep_nothing and not inputs[-1] else backward
+            self._save(ctx, inputs, output)
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
         function: Any = type(self._name, (torch.autograd.Function,), methods)
@@ -131,8 +165,8 @@ class Kernel:
         _kernel_library.impl(self._name, _with_placeholders(allocate), "Meta")
         torch.library.register_autograd(
             self._op,
-            backward,
-            setup_context=lambda ctx, inputs, output: self._save(ctx, inputs, output),
+            lambda ctx, *gradients: ctx.differentiate(ctx, *gradients),
+            setup_context=save_in_graph,
             lib=_kernel_library,
         )
 
@@ -150,9 +184,15 @@ class Kernel:
                 if type(tensor) not in _PLAIN_TENSORS:
                     return self._op(*args)
                 requires_grad = requires_grad or tensor.requires_grad
-        if requires_grad and torch.is_grad_enabled():
-            return self._run_with_gradient(*args)
-        return self._run(*args)
+        try:
+            if requires_grad and torch.is_grad_enabled():
+                return self._run_with_gradient(*args)
+            return self._run(*args)
+        except RuntimeError:
+            # Rare enough to look for only now: vmap's gradients, and tensors that have outlived a torch.func call.
+            if all(torch._C._has_storage(arg) and not _is_lazy(arg) for arg in args if isinstance(arg, Tensor)):
+                raise
+        return self._op(*args)
 
     def _run(self, *args: Any) -> Any:
         first = args[0]
@@ -166,9 +206,3 @@ class Kernel:
         else:
             launch(*args, output)
         return output
-
-    def _refuse_gradient(self, ctx: Any, *gradients: Tensor) -> None:
-        raise RuntimeError(
-            f"pygraphnlp's {self._name} kernel has no derivative. For second derivatives, use torch.func or "
-            "the op of the same name in pygraphnlp.reference."
-        )

@@ -14,7 +14,7 @@ from ..reference.crf import REDUCTIONS
 from ._backends import HALVES, Backend, select
 from ._checks import INTEGERS, as_parameter, cast, check_count, check_float, check_rank, check_shape, check_tensor
 from ._crf_onnx import viterbi_for_onnx
-from ._library import Kernel, input_gradients, needs_gradient, onnx_forms, public_op
+from ._library import Kernel, input_gradients, needs_gradient, onnx_forms, public_op, refuse_second_derivative
 
 Inputs = tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None]
 
@@ -139,6 +139,7 @@ def _posteriors_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return input_gradients(ctx, dict(zip(given, _posteriors_gradients(*inputs, grad), strict=True)))
 
 
+_posteriors_gradients.register_autograd(refuse_second_derivative)
 crf_forward.register_gradient(_save_likelihood, _likelihood_backward)
 crf_best_paths.register_gradient(
     lambda ctx, inputs, output: ctx.mark_non_differentiable(*output), lambda ctx, *_: (None,) * 7

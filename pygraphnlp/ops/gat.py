@@ -113,7 +113,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 def _shared_gradients(grad_h: Tensor, parameters: Tensor) -> dict[int, Tensor]:
     grad_src, grad_dst, grad_bias = parameters.unbind()
-    return {0: grad_h, 1: grad_src, 2: grad_dst, 3: grad_bias.flatten()}
+    return {0: grad_h, 1: grad_src, 2: grad_dst, 3: grad_bias.reshape(-1)}
 
 
 def _dense_backward(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor | None, ...]:
