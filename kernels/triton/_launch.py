@@ -6,6 +6,7 @@ signature, so only dtypes, constants and the alignment of feature rows choose a 
 """
 
 import math
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,9 @@ MAX_PROGRAMS = 2**31 - 1
 FEW_PROGRAMS = 512
 # Leaves room in an int32 for sums of two offsets, and for the lanes of a tile that overhang an array.
 NARROW_BELOW = 2**30
+
+# Triton loads a kernel in steps that release the GIL, and unloads it when a second compilation replaces it.
+_loading = threading.Lock()
 
 
 def _annotation(name: str) -> Any:
@@ -89,7 +93,7 @@ class Launcher:
         self._data = [position for position, kind in enumerate(kinds) if kind is Data]
         self._width = kinds.index(Width) if Width in kinds else None
         self._constants = slice(kinds.index(tl.constexpr), None)
-        self._compiled: dict[tuple[Any, ...], Any] = {}
+        self._loaded: dict[tuple[Any, ...], tuple[Any, Any]] = {}
 
     def variant(self, args: tuple[Any, ...], extent: float) -> tuple[Any, ...]:
         """All that a compilation depends on: dtypes, 32-bit sizes, aligned rows, and the constants."""
@@ -133,17 +137,24 @@ class Launcher:
 
     def __call__(self, programs: int, *args: Any, extent: float = math.inf) -> None:
         first, variant = 0, self.variant(args, extent)
-        while first < programs:
-            self.launch(variant, min(programs - first, MAX_PROGRAMS), first, args)
-            first += MAX_PROGRAMS
+        while programs > MAX_PROGRAMS:
+            self.launch(variant, MAX_PROGRAMS, first, args)
+            first, programs = first + MAX_PROGRAMS, programs - MAX_PROGRAMS
+        if programs:
+            self.launch(variant, programs, first, args)
+
+    def _load(self, device: int, variant: tuple[Any, ...]) -> tuple[Any, Any]:
+        with _loading:
+            if (device, variant) not in self._loaded:
+                kernel = self.compile(variant)
+                self._loaded[device, variant] = kernel, kernel.run  # reading `run` loads it onto the current device
+            return self._loaded[device, variant]
 
     def _launch_compiled(self, variant: tuple[Any, ...], programs: int, first: int, args: tuple[Any, ...]) -> None:
         device = torch._C._cuda_getDevice()
-        kernel = self._compiled.get((device, variant))
-        if kernel is None:
-            kernel = self._compiled[device, variant] = self.compile(variant)
+        kernel, run = self._loaded.get((device, variant)) or self._load(device, variant)
         stream = torch._C._cuda_getCurrentRawStream(device)
-        kernel.run(programs, 1, 1, stream, kernel.function, kernel.packed_metadata, None, None, None, first, *args)
+        run(programs, 1, 1, stream, kernel.function, kernel.packed_metadata, None, None, None, first, *args)
 
     def _interpret(self, variant: tuple[Any, ...], programs: int, first: int, args: tuple[Any, ...]) -> None:
         from ._interpreter import interpret
