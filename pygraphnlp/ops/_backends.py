@@ -60,12 +60,19 @@ def has_cuda_module() -> bool:
     return importlib.util.find_spec("pygraphnlp._cuda") is not None
 
 
+def _has_only_old_gpus() -> bool:
+    capabilities = [torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count())]
+    return bool(capabilities) and max(capabilities) < (8, 0)
+
+
 def load(family: str, device_type: str) -> Backend:
     # Meta tensors reach only the kernels' shape functions.
     if device_type in ("cpu", "meta"):
         return Backend(f"C++ ({core.isa})", core, reads_halves=False)
     if device_type != "cuda" or torch.version.hip:
         advice = f"it has no kernels for {device_type} devices. The fast ones run on the CPU and NVIDIA GPUs."
+    elif _has_only_old_gpus():
+        advice = "the GPU is too old for its kernels, which need compute capability 8.0 (Ampere) or later."
     elif family in CUDA_FAMILIES:
         try:
             return Backend("CUDA", importlib.import_module("pygraphnlp._cuda"))
