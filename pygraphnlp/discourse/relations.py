@@ -1,5 +1,6 @@
 """A pair of arguments, with whatever its source knows about it. This needs only the base install."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -55,5 +56,7 @@ class Relation:
                 raise ValueError(f"{name} is empty")
             if len(text) > MOST_CHARACTERS:
                 raise ValueError(f"{name} has {len(text):,} characters, over the limit of {MOST_CHARACTERS:,}")
+            if half := re.search("[\ud800-\udfff]", text):  # tokenizers fail on these
+                raise ValueError(f"{name} holds half of a character (the surrogate {half[0]!r}): encode it as UTF-8")
         if isinstance(self.labels, str) or not set(self.labels) <= set(CLASSES):
             raise ValueError(f"labels must be a tuple drawn from {', '.join(CLASSES)}, got {self.labels!r}")

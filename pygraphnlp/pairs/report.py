@@ -1,12 +1,12 @@
-"""The HTML report: one file, which loads nothing else."""
+"""The HTML report: both passages with their pairs linked, and the two graphs."""
 
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jinja2
 from torch import Tensor
 
+from ..pages import render_page
 from .documents import Passage, Span
 from .prediction import Prediction
 
@@ -56,13 +56,4 @@ def _view(index: int, prediction: Prediction, graphs: Mapping[str, Tensor]) -> d
 
 def render(results: Sequence[tuple[Prediction, Mapping[str, Tensor]]]) -> str:
     """From each prediction and its `PairExtractor.graphs`."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    return environment.get_template("report.html").render(
-        views=[_view(index, *result) for index, result in enumerate(results)]
-    )
+    return render_page("pairs/report.html", views=[_view(index, *result) for index, result in enumerate(results)])

@@ -95,6 +95,8 @@ class Table:
         number = self.header_line + 1
         try:
             for cells in reader:
+                if self.delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
+                    raise csv.Error("a quote runs over tabs and lines, which may be other rows")
                 yield number, cells
                 number = self.header_line + reader.line_num + 1
         except csv.Error as error:
