@@ -49,7 +49,7 @@ def test_a_wrong_argument_is_named(module, name, value, error):
 
 
 def test_n_must_be_a_count():
-    with pytest.raises(ValueError, match="n must not be negative"):
+    with pytest.raises(ValueError, match="n must be from 0"):
         nbest(ops, random_chain(2, 3, 4), -1)
 
 

@@ -8,6 +8,7 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 from pygraphnlp import nn, ops, reference
 
@@ -16,17 +17,16 @@ from .test_graph_contract import NAMES, sample
 
 CRF_NAMES = ["crf_log_likelihood", "crf_marginals"]
 each_op = pytest.mark.parametrize("name", NAMES + CRF_NAMES)
-each_fused_backward = pytest.mark.parametrize("name", [*NAMES, "crf_log_likelihood"])
 
 
-def problem(name, device="cpu"):
+def problem(name):
     """The op and its reference as functions of their first argument, and that."""
     if name in CRF_NAMES:
         tags = {"tags": torch.randint(3, (2, 5))} if name == "crf_log_likelihood" else {}
         arguments = {"emissions": torch.randn(2, 5, 3), "transitions": torch.randn(3, 3), **tags}
     else:
         arguments = sample(name)
-    arguments = moved(arguments, device, torch.float64)
+    arguments = moved(arguments, "cpu", torch.float64)
     first = arguments.pop(next(iter(arguments)))
     return *(functools.partial(getattr(module, name), **arguments) for module in (ops, reference)), first
 
@@ -83,28 +83,20 @@ def saved_tensor_hooks(function, x):
         return gradient(function, x)
 
 
-def by_name(*uses):
-    return pytest.mark.parametrize("use", uses, ids=lambda use: use.__name__)
+def dispatch_mode(function, x):
+    with FlopCounterMode(display=False):
+        return gradient(function, x)
+
+
+USES = [lazy_zero_gradient, lazily_negated_gradient, checkpointed, checkpointed_reentrant, per_sample_gradients]
+USES += [input_that_outlived_a_transform, vectorized_jacobian, vmap_over_backward, wrapper_subclass]
+USES += [saved_tensor_hooks, dispatch_mode]
 
 
 @each_op
-@by_name(
-    lazy_zero_gradient,
-    lazily_negated_gradient,
-    checkpointed,
-    checkpointed_reentrant,
-    per_sample_gradients,
-    input_that_outlived_a_transform,
-)
-def test_agrees_with_the_reference(name, use):
-    op, formula, x = problem(name)
-    torch.testing.assert_close(use(op, x), use(formula, x))
-
-
-@each_fused_backward
-@by_name(vectorized_jacobian, vmap_over_backward, wrapper_subclass, saved_tensor_hooks)
+@pytest.mark.parametrize("use", USES, ids=lambda use: use.__name__)
 @pytest.mark.filterwarnings("ignore:There is a performance drop")
-def test_a_fused_backward_agrees_with_the_reference(name, use):
+def test_agrees_with_the_reference(name, use):
     op, formula, x = problem(name)
     torch.testing.assert_close(use(op, x), use(formula, x))
 

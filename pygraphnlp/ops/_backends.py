@@ -56,6 +56,12 @@ loaded: dict[tuple[str, str], Backend] = {}
 _advice_given: set[str] = set()
 
 
+def use_one_thread_if_forked() -> None:
+    """In a forked child, torch's own copies and products would wait for the parent's threads for ever."""
+    if core.forked() and torch.get_num_threads() > 1:
+        torch.set_num_threads(1)
+
+
 def has_cuda_module() -> bool:
     return importlib.util.find_spec("pygraphnlp._cuda") is not None
 

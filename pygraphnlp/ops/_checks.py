@@ -1,5 +1,7 @@
 """Argument checks that the op families share. Every error names the argument."""
 
+import math
+import operator
 from typing import Any
 
 import torch
@@ -82,11 +84,28 @@ def as_parameter(name: str, tensor: Tensor | None, shape: tuple[int, ...], like:
     return cast(tensor, accumulator(like.dtype)).contiguous()
 
 
-def check_count(name: str, count: Any) -> None:
-    if type(count) is bool or not hasattr(count, "__index__"):
-        raise TypeError(f"{name} must be an integer, got {count!r}")
-    if count < 0:
-        raise ValueError(f"{name} must not be negative, got {count}")
+def as_integer(name: str, value: Any, lowest: int = 0, highest: int = 2**63 - 1) -> int:
+    """A Python integer, also from NumPy's or from a tensor of one."""
+    if type(value) is not int:
+        if isinstance(value, torch.SymInt):  # comparing it would tie an exported graph to a range of sizes
+            return value  # type: ignore[return-value]
+        try:
+            value = operator.index(None if type(value) is bool else value)  # type: ignore[arg-type]
+        except TypeError:
+            raise TypeError(f"{name} must be an integer, got {value!r}") from None
+    if not lowest <= value <= highest:
+        raise ValueError(f"{name} must be from {lowest} to {highest}, got {value}")
+    return value
+
+
+def as_number(name: str, value: Any) -> float:
+    if type(value) is float:
+        return value
+    if isinstance(value, Tensor) and value.requires_grad:
+        raise TypeError(f"{name} must be a number, not a tensor that requires a gradient: it would get none")
+    if not hasattr(value, "__float__") or math.prod(getattr(value, "shape", ())) != 1:
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    return float(value)
 
 
 def at_most(count: int, limit: int) -> int:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ._backends import core
+from ._backends import core, use_one_thread_if_forked
 from .crf import crf_best_paths, crf_viterbi, prepare_inputs, swap_batch_and_time
 
 
@@ -22,6 +22,7 @@ def best_tag_lists(
     emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor | None, batch_first: bool
 ) -> list[list[int]]:
     """`select_lists` of the best paths, by a shorter way, with one copy from a GPU."""
+    use_one_thread_if_forked()
     backend, inputs = prepare_inputs(emissions, transitions, start, end, mask)
     is_readable = backend.module is core and type(emissions) is Tensor
     lists = core.crf_decode(*inputs, batch_first) if is_readable else None

@@ -52,6 +52,7 @@ def public_op(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
             if function.__name__ in onnx_forms and torch.onnx.is_in_onnx_export():
                 return onnx_forms[function.__name__](*args, **kwargs)
             return op(*args, **kwargs)
+        _backends.use_one_thread_if_forked()
         return function(*args, **kwargs)
 
     _register_builtin(call, op.name())  # TorchScript then emits the op instead of compiling `call`

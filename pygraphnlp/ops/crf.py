@@ -12,12 +12,13 @@ from torch import Tensor
 from .. import reference
 from ..reference.crf import REDUCTIONS
 from ._backends import HALVES, Backend, select
-from ._checks import INTEGERS, as_parameter, cast, check_count, check_float, check_rank, check_shape, check_tensor
+from ._checks import INTEGERS, as_integer, as_parameter, cast, check_float, check_rank, check_shape, check_tensor
 from ._crf_onnx import viterbi_for_onnx
 from ._library import Kernel, input_gradients, needs_gradient, onnx_forms, public_op, refuse_second_derivative
 
 Inputs = tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None]
 
+MOST_PATHS = 2**24
 _TRELLIS_SLACK = 16  # as in csrc/crf_likelihood.cpp
 
 
@@ -120,23 +121,26 @@ def _posteriors_gradients(
     end: Tensor | None,
     mask: Tensor | None,
     grad: Tensor,
-) -> list[Tensor]:
-    """The gradients of those of the first four that are given, through the reference."""
-    scores = {"emissions": emissions, "transitions": transitions, "start": start, "end": end}
-    given = {name: tensor for name, tensor in scores.items() if tensor is not None}
-    pull_back = torch.func.vjp(lambda tensors: reference.crf_marginals(**tensors, mask=mask), given)[1]
-    return [gradient.clone(memory_format=torch.contiguous_format) for gradient in pull_back(grad)[0].values()]
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The gradients of the first four, through the reference."""
+    absent = transitions.new_zeros(len(transitions))
+    # An op's body runs with autograd switched off. torch.func would not mind, but fails under hooks and modes.
+    with torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.AutogradFunctionality, False), torch.enable_grad():
+        scores: Any = [
+            (absent if x is None else x).detach().requires_grad_() for x in (emissions, transitions, start, end)
+        ]
+        gradients = torch.autograd.grad(reference.crf_marginals(*scores, mask=mask), scores, grad)  # type: ignore[misc]
+    return tuple(gradient.clone(memory_format=torch.contiguous_format) for gradient in gradients)  # type: ignore[return-value]
 
 
 @_posteriors_gradients.register_fake
-def _(*inputs: Tensor | None) -> list[Tensor]:
-    return [tensor.new_empty(tensor.shape) for tensor in inputs[:4] if tensor is not None]
+def _(emissions: Tensor, transitions: Tensor, *_: Tensor | None) -> tuple[Tensor, ...]:
+    ends = (transitions.new_empty(transitions.shape[0]) for _ in range(2))
+    return emissions.new_empty(emissions.shape), transitions.new_empty(transitions.shape), *ends
 
 
 def _posteriors_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    inputs = ctx.saved_tensors
-    given = [position for position in range(4) if inputs[position] is not None]
-    return input_gradients(ctx, dict(zip(given, _posteriors_gradients(*inputs, grad), strict=True)))
+    return input_gradients(ctx, _posteriors_gradients(*ctx.saved_tensors, grad))
 
 
 _posteriors_gradients.register_autograd(refuse_second_derivative)
@@ -259,7 +263,7 @@ def crf_nbest(
 ) -> tuple[Tensor, Tensor]:
     """The `n` best paths, best first: tags `[B,n,T]` and scores `[B,n]`, each as in `crf_viterbi`."""
     backend, inputs = prepare_inputs(emissions, transitions, start, end, mask)
-    check_count("n", n)
+    n = as_integer("n", n, 0, MOST_PATHS)
     if backend.is_reference:
         _require_steps(mask, validate)
         return reference.crf_nbest(inputs[0], inputs[1], n, *inputs[2:])
@@ -287,6 +291,8 @@ def crf_log_likelihood(
     """
     backend, inputs = prepare_inputs(emissions, transitions, start, end, mask)
     tags = _as_tags(tags, emissions)
+    if ignore_index is not None:
+        ignore_index = as_integer("ignore_index", ignore_index, -(2**63))
     if reduction not in REDUCTIONS:
         raise ValueError(f"invalid reduction: {reduction}")
     if not backend.is_reference:

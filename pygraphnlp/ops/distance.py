@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .. import reference
 from ._backends import select
-from ._checks import accumulator, at_most, cast, check_count, check_float, check_rank
+from ._checks import accumulator, as_integer, as_number, at_most, cast, check_float, check_rank
 from ._graph import as_batch_mask
 from ._library import Kernel, if_wanted, input_gradients, keep_for_backward_only, needs_gradient, public_op
 
@@ -100,7 +100,7 @@ _register_gradient(minmax, minmax_backward)
 def _batch_points(x: Tensor, y: Tensor | None, p: float) -> tuple[Tensor, Tensor | None]:
     check_float("x", x)
     check_rank("x", x, "BND", "ND")
-    if p not in (1, 2):
+    if (p if type(p) is int else as_number("p", p)) not in (1, 2):
         raise ValueError(f"p must be 1 or 2, got {p!r}")
     if y is not None:
         check_float("y", y, x)
@@ -151,10 +151,9 @@ def minmax_adjacency(
     y_mask = as_batch_mask("y_mask", y_mask, (shape[0], shape[2]), x)
     edge_mask = as_batch_mask("edge_mask", edge_mask, shape, x)
     if top_k is not None:
-        check_count("top_k", top_k)
-        top_k = at_most(top_k, shape[2])
+        top_k = at_most(as_integer("top_k", top_k), shape[2])
     if diagonal is not None:
-        diagonal = float(diagonal)
+        diagonal = as_number("diagonal", diagonal)
         if shape[1] != shape[2]:
             raise ValueError(f"diagonal needs as many rows in y as in x, got {shape[2]} and {shape[1]}")
 

@@ -8,7 +8,18 @@ from torch import Tensor
 from .. import reference
 from ..reference.gat import draw_seed
 from ._backends import select
-from ._checks import FLOATS, accumulator, as_indices, as_parameter, at_most, cast, check_float, check_rank, check_shape
+from ._checks import (
+    FLOATS,
+    accumulator,
+    as_indices,
+    as_number,
+    as_parameter,
+    at_most,
+    cast,
+    check_float,
+    check_rank,
+    check_shape,
+)
 from ._graph import as_batch_mask, batch_with_adjacency
 from ._library import Kernel, if_wanted, input_gradients, keep_for_backward_only, public_op
 from .edges import as_edge_index, sort_edges
@@ -133,6 +144,13 @@ gat_dense.register_gradient(_save, _dense_backward)
 gat_edges.register_gradient(_save, _edges_backward)
 
 
+def _as_options(self_loops: bool, negative_slope: float, dropout: float) -> tuple[bool, float, float]:
+    dropout = as_number("dropout", dropout)
+    if not 0 <= dropout <= 1:
+        raise ValueError(f"dropout must lie between 0 and 1, got {dropout}")
+    return bool(self_loops), as_number("negative_slope", negative_slope), dropout
+
+
 def _shared_arguments(
     h: Tensor,
     att_src: Tensor,
@@ -145,8 +163,6 @@ def _shared_arguments(
     """The checked att_src, att_dst, bias, mask and seed, for a batched `h`."""
     batch, nodes, heads, channels = h.shape
     check_float("att_src", att_src, h)
-    if not 0 <= dropout <= 1:
-        raise ValueError(f"dropout must lie between 0 and 1, got {dropout}")
     if dropout == 0:
         seed = None
     elif seed is None:
@@ -188,8 +204,8 @@ def gat_aggregate(
     nodes, matrices, batched = batch_with_adjacency(h, adj, "NHC")
     if matrices.shape[1] != matrices.shape[2]:
         raise ValueError(f"adj must be square, got {list(adj.shape)}")
+    options = _as_options(self_loops, negative_slope, dropout)
     att_src, att_dst, bias, mask, seed = _shared_arguments(nodes, att_src, att_dst, bias, mask, seed, dropout)
-    options = bool(self_loops), float(negative_slope), float(dropout)
 
     backend = select("gat", h)
     if backend.is_reference:
@@ -238,8 +254,8 @@ def gat_aggregate_edges(
     if edge_scores is not None:
         slots = edge_index.shape[1] + (at_most(sources, targets) if self_loops else 0)
         edge_scores = as_parameter("edge_scores", edge_scores, (slots, heads), h)
+    options = _as_options(self_loops, negative_slope, dropout)
     att_src, att_dst, bias, mask, seed = _shared_arguments(nodes, att_src, att_dst, bias, mask, seed, dropout)
-    options = bool(self_loops), float(negative_slope), float(dropout)
     scores = edge_scores, target_scores
 
     backend = select("gat", h)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .. import reference
 from ._backends import select
-from ._checks import accumulator, as_parameter, cast, check_float, check_rank, check_tensor
+from ._checks import accumulator, as_number, as_parameter, cast, check_float, check_rank, check_tensor
 from ._graph import as_batch_mask, batch_with_adjacency
 from ._library import Kernel, if_wanted, input_gradients, keep_for_backward_only, public_op
 from .edges import as_edge_index, sort_edges
@@ -145,11 +145,14 @@ gcn_dense.register_gradient(lambda ctx, inputs, output: _save(ctx, inputs, outpu
 gcn_edges.register_gradient(lambda ctx, inputs, output: _save(ctx, inputs, output, 6), _edges_backward)
 
 
-def _check_options(min_degree: float, activation: str | None) -> None:
+def _as_options(self_loop: float | None, min_degree: float, activation: str | None) -> tuple[float | None, float]:
+    """The first two, as floats."""
+    min_degree = as_number("min_degree", min_degree)
     if not min_degree >= 0:
         raise ValueError(f"min_degree must not be negative, got {min_degree}")
     if activation not in ACTIVATIONS:
         raise ValueError(f"activation must be one of {ACTIVATIONS}, got {activation!r}")
+    return None if self_loop is None else as_number("self_loop", self_loop), min_degree
 
 
 def _as_weights(name: str, weights: Tensor, like: Tensor) -> Tensor:
@@ -178,7 +181,7 @@ def gcn_aggregate(
     leaves out sends nothing, and its output is 0.
     """
     check_float("h", h)
-    _check_options(min_degree, activation)
+    self_loop, min_degree = _as_options(self_loop, min_degree, activation)
     nodes, matrices, batched = batch_with_adjacency(h, adj, "NC")
     batch, sources, channels = nodes.shape
     if matrices.shape[1] != sources and (mask is not None or self_loop is not None or normalize):
@@ -186,7 +189,7 @@ def gcn_aggregate(
     matrices = _as_weights("adj", matrices, h)
     mask = as_batch_mask("mask", mask, (batch, sources), h)
     bias = as_parameter("bias", bias, (channels,), h)
-    options = None if self_loop is None else float(self_loop), bool(normalize), float(min_degree)
+    options = self_loop, bool(normalize), min_degree
 
     backend = select("gcn", h)
     if backend.is_reference:
@@ -217,7 +220,7 @@ def gcn_aggregate_edges(
     """
     check_float("h", h)
     check_rank("h", h, "BNC", "NC")
-    _check_options(min_degree, activation)
+    self_loop, min_degree = _as_options(self_loop, min_degree, activation)
     nodes = h if h.dim() == 3 else h.unsqueeze(0)
     batch, count, channels = nodes.shape
     edge_index = as_edge_index(edge_index, h)
@@ -226,7 +229,6 @@ def gcn_aggregate_edges(
         edge_weight = as_parameter("edge_weight", edge_weight, (edge_index.shape[1],), h)
     mask = as_batch_mask("mask", mask, (batch, count), h)
     bias = as_parameter("bias", bias, (channels,), h)
-    self_loop = None if self_loop is None else float(self_loop)
 
     backend = select("gcn", h)
     if backend.is_reference:
@@ -244,12 +246,6 @@ def gcn_aggregate_edges(
         )
     else:
         by_target = sort_edges(edge_index, count, count, False)
-        options = (
-            self_loop,
-            bool(keep_loops),
-            bool(normalize),
-            float(min_degree),
-            ACTIVATIONS.index(activation),
-        )
+        options = self_loop, bool(keep_loops), bool(normalize), min_degree, ACTIVATIONS.index(activation)
         out = gcn_edges(backend.prepare(nodes), edge_weight, bias, mask, edge_index, by_target, *options)[0]
     return cast(out if h.dim() == 3 else out.squeeze(0), h.dtype)

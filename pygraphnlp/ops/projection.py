@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..reference._graph import zero_masked
-from ._backends import core, select
+from ._backends import core, select, use_one_thread_if_forked
 from ._checks import as_mask, check_tensor
 from ._library import Kernel, if_wanted, input_gradients, needs_gradient, public_op
 
@@ -66,8 +66,7 @@ def project(x: Tensor, weight: Tensor, mask: Tensor | None = None) -> Tensor:
     if weight.dim() != 2 or x.dim() == 0 or x.shape[-1] != weight.shape[1]:
         raise ValueError(f"x of shape {list(x.shape)} does not fit weight of shape {list(weight.shape)}")
     mask = as_mask("mask", mask, x.shape[:-1], x)
-    if x.is_cpu and core.forked():
-        torch.set_num_threads(1)  # or torch's own product would wait for the parent's threads for ever
+    use_one_thread_if_forked()  # TorchScript comes straight here
 
     if _kernel_can_serve(x, weight):
         work = x.numel() * weight.shape[0]

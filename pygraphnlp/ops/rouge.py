@@ -1,11 +1,11 @@
 """ROUGE and word overlap on token ids. `pad_id`, unless it is None, is dropped wherever it stands."""
 
 import torch
-from torch import SymInt, Tensor
+from torch import Tensor
 
 from ..reference import rouge as reference
 from ._backends import core, select
-from ._checks import as_indices, check_rank, check_tensor
+from ._checks import as_indices, as_integer, check_rank, check_tensor
 from ._library import Kernel, public_op
 
 
@@ -40,16 +40,8 @@ def _as_ids(name: str, ids: Tensor, layout: str, like: Tensor | None = None) -> 
     return as_indices(name, ids, like)
 
 
-def _check_integer(name: str, value: int, lowest: int) -> None:
-    if not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, got {type(value).__name__}")
-    if not lowest <= value < 2**63:
-        raise ValueError(f"{name} must be from {lowest} to {2**63 - 1}, got {value}")
-
-
-def _check_pad_id(pad_id: int | None) -> None:
-    if pad_id is not None and not isinstance(pad_id, SymInt):
-        _check_integer("pad_id", pad_id, -(2**63))
+def _as_pad_id(pad_id: int | None) -> int | None:
+    return None if pad_id is None else as_integer("pad_id", pad_id, -(2**63))
 
 
 @public_op
@@ -57,8 +49,7 @@ def rouge_n(targets: Tensor, predictions: Tensor, pad_id: int | None, n: int = 2
     """ROUGE-N of ids `[B, L]` and `[B, L']`, with clipped counts: precision, recall and F1 as `[B, 3]`."""
     targets = _as_ids("targets", targets, "BL")
     predictions = _as_ids("predictions", predictions, "BL", targets)
-    _check_pad_id(pad_id)
-    _check_integer("n", n, 1)
+    pad_id, n = _as_pad_id(pad_id), as_integer("n", n, 1)
     if select("rouge", targets).is_reference:
         return reference.rouge_n(targets, predictions, pad_id, n)
     return rouge_ngrams(targets, predictions, pad_id, n)
@@ -69,8 +60,7 @@ def pairwise_rouge_n(targets: Tensor, predictions: Tensor, pad_id: int | None, n
     """`rouge_n` of every target `[B, N, L]` with every prediction `[B, M, L']`, as `[B, N, M, 3]`."""
     targets = _as_ids("targets", targets, "BNL")
     predictions = _as_ids("predictions", predictions, "BML", targets)
-    _check_pad_id(pad_id)
-    _check_integer("n", n, 1)
+    pad_id, n = _as_pad_id(pad_id), as_integer("n", n, 1)
     if select("rouge", targets).is_reference:
         return reference.pairwise_rouge_n(targets, predictions, pad_id, n)
     return rouge_ngrams(targets, predictions, pad_id, n)
@@ -81,7 +71,7 @@ def rouge_l(targets: Tensor, predictions: Tensor, pad_id: int | None) -> Tensor:
     """As `rouge_n`, by longest common subsequence."""
     targets = _as_ids("targets", targets, "BL")
     predictions = _as_ids("predictions", predictions, "BL", targets)
-    _check_pad_id(pad_id)
+    pad_id = _as_pad_id(pad_id)
     if targets.shape[1] * predictions.shape[1] > core.max_lcs_cells:
         raise ValueError(
             f"targets and predictions of {targets.shape[1]} and {predictions.shape[1]} ids are too long for "
@@ -97,7 +87,7 @@ def shared_token_count(a: Tensor, b: Tensor, pad_id: int | None) -> Tensor:
     """How many distinct ids each row of `[B, N, L]` shares with each of `[B, M, L']`: int64 `[B, N, M]`."""
     a = _as_ids("a", a, "BNL")
     b = _as_ids("b", b, "BML", a)
-    _check_pad_id(pad_id)
+    pad_id = _as_pad_id(pad_id)
     if select("rouge", a).is_reference:
         return reference.shared_token_count(a, b, pad_id)
     return rouge_shared(a, b, pad_id)

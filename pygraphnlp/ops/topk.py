@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .. import reference
 from ._backends import select
-from ._checks import at_most, cast, check_count, check_float, check_rank
+from ._checks import as_integer, at_most, cast, check_float, check_rank
 from ._graph import as_batch_mask
 from ._library import Kernel, if_wanted, input_gradients, needs_gradient, public_op
 
@@ -58,7 +58,7 @@ def topk_sparsify(
     too unless `y_mask [B,M]` does. `edge_mask [B,N,M]` marks the entries that may be kept.
     """
     check_float("adj", adj)
-    check_count("k", k)
+    k = as_integer("k", k)
     matrices = adj
     if adj.dim() != 3:
         check_rank("adj", adj, "BNM", "NM")

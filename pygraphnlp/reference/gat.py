@@ -32,7 +32,7 @@ def _drop(weights: Tensor, rate: float, seed: Tensor | None, row: Tensor, slot: 
 
 
 def _number_rows(scores: Tensor) -> Tensor:
-    return torch.ones_like(scores[..., 0], dtype=torch.int64).flatten().cumsum(0).view(scores.shape[:-1]) - 1
+    return torch.ones_like(scores.sum(-1), dtype=torch.int64).flatten().cumsum(0).view(scores.shape[:-1]) - 1
 
 
 def _finish(out: Tensor, mask: Tensor | None, bias: Tensor | None) -> Tensor:
