@@ -50,8 +50,13 @@ def tune_top_layers(model: Any, count: int | Literal["all"]) -> None:
     layers = next((modules for modules in lists if len(modules) == depth), None)
     if layers is None:
         raise ValueError(f"the layers of {model.name_or_path!r} cannot be tuned apart: set tuned_layers=all")
+    tuned = layers[max(0, depth - count) :]
     model.base_model.requires_grad_(False)
-    layers[max(0, depth - count) :].requires_grad_(True)
+    tuned.requires_grad_(True)
+    # Frozen layers cannot overfit, and on a CPU their dropout is a tenth of the time.
+    for module in set(model.base_model.modules()) - set(tuned.modules()):
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
 
 
 def by_length(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:

@@ -44,6 +44,8 @@ class TrainingSettings(Settings):
 
     epochs: PositiveInt = 10
     batch_size: PositiveInt = 16
+    batches_sorted_together: PositiveInt = 12
+    """More means less padding, and less variety in a batch."""
     learning_rate: PositiveFloat = 1e-3
     encoder_learning_rate: PositiveFloat = 1e-5
     weight_decay: NonNegativeFloat = 0.01

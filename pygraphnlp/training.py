@@ -27,8 +27,6 @@ from .settings import TrainingSettings
 CHECKPOINT = "checkpoint.safetensors"
 SECONDS_BETWEEN_CHECKPOINTS = 600
 
-_BATCHES_SORTED_TOGETHER = 12
-
 Example = TypeVar("Example")
 
 
@@ -40,11 +38,11 @@ class Progress:
     finished: bool = False
 
 
-def _plan_epoch(sizes: Sequence[int], batch_size: int, seed: str) -> list[list[int]]:
+def _plan_epoch(sizes: Sequence[int], settings: TrainingSettings, epoch: int) -> list[list[int]]:
     """Shuffled batches, each of examples of about one size, so that little is padding."""
-    generator = random.Random(seed)
+    generator = random.Random(f"{settings.seed} {epoch}")
     order = generator.sample(range(len(sizes)), len(sizes))
-    pool = batch_size * _BATCHES_SORTED_TOGETHER
+    batch_size, pool = settings.batch_size, settings.batch_size * settings.batches_sorted_together
     for start in range(0, len(order), pool):
         order[start : start + pool] = sorted(order[start : start + pool], key=sizes.__getitem__)
     batches = [order[start : start + batch_size] for start in range(0, len(order), batch_size)]
@@ -235,7 +233,7 @@ class _Run:
     def finish_epoch(self, progress: Progress, checkpoint: Callable[[], None] = lambda: None) -> float:
         """Takes the rest of the epoch that `progress` is in, and returns the mean loss."""
         epoch, done = divmod(progress.step, self.steps)
-        batches = _plan_epoch(self.sizes, self.settings.batch_size, f"{self.settings.seed} {epoch}")[done:]
+        batches = _plan_epoch(self.sizes, self.settings, epoch)[done:]
         self.wrapped.train()
         losses, saved = [], time.monotonic()
         with self.trainer.progress_bar(f"epoch {epoch + 1}", self.steps, done) as bar:

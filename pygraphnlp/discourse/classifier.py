@@ -1,0 +1,112 @@
+"""A trained model, ready to use."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+import torch
+
+from .. import model_folder
+from ..encoders import autocast, by_length, choose_device
+from . import metrics
+from .batches import Example
+from .config import Config
+from .graph import edge_index, word_edges, word_nodes
+from .model import SemanticGAT
+from .parsing import parse
+from .pmi import PMITable
+from .prediction import Prediction, WordGraph
+from .relations import Parse, Relation
+
+TASK = "discourse"
+
+_PIECES_PER_BATCH = 1024
+_RELATIONS_PREPARED_TOGETHER = 4096
+
+
+class RelationClassifier:
+    def __init__(self, model: SemanticGAT, table: PMITable, parser: str | None = None) -> None:
+        self.model, self.table, self.config = model, table, model.config
+        self.parser = parser or model.config.parser
+
+    @classmethod
+    def load(cls, folder: str | Path, device: str | torch.device | None = None, parser: str | None = None) -> Self:
+        """On `device`, or on the GPU if there is one. `parser` replaces the one that the model was trained with."""
+        folder = Path(folder)
+        saved = model_folder.load(folder, TASK, ("weights", "pmi", "vocabulary"))
+        try:
+            config = Config.read(saved.config)
+        except ValueError as error:
+            raise ValueError(f"{folder} is damaged, or from a newer pygraphnlp: {error}") from None
+        with torch.random.fork_rng(devices=[]):
+            model = SemanticGAT(config)
+        model_folder.load_own_weights(model, saved.parts["weights"], folder)
+        pmi = saved.parts["pmi"]
+        table = PMITable(saved.parts["vocabulary"], pmi["keys"].numpy(), pmi["values"].numpy())
+        return cls(model.to(choose_device(device)).eval(), table, parser)
+
+    def export(self) -> model_folder.SavedModel:
+        parts = {
+            "weights": model_folder.own_weights(self.model),
+            "pmi": {"keys": torch.from_numpy(self.table.keys), "values": torch.from_numpy(self.table.values)},
+            "vocabulary": self.table.words,
+        }
+        return model_folder.SavedModel(TASK, self.config.model_dump(), parts)
+
+    def predict(self, arg1: str, arg2: str) -> Prediction:
+        return self.predict_relations([Relation(arg1, arg2)])[0]
+
+    def predict_relations(self, relations: Sequence[Relation]) -> list[Prediction]:
+        """In the order given. Many relations at once are faster than one by one."""
+        predictions = []
+        for start in range(0, len(relations), _RELATIONS_PREPARED_TOGETHER):
+            predictions += self.classify(self.prepare(relations[start : start + _RELATIONS_PREPARED_TOGETHER]))
+        return predictions
+
+    def evaluate(self, relations: Sequence[Relation]) -> metrics.Scores:
+        """On labelled relations. Where the source tells, "between_sentences" scores those pairs alone."""
+        relations = [relation for relation in relations if relation.implicit]
+        if not relations or not all(relation.labels for relation in relations):
+            raise ValueError("evaluation needs implicit relations, each with a label")
+        return self.score(self.predict_relations(relations))
+
+    @torch.no_grad()
+    def graph(self, relation: Relation) -> WordGraph:
+        """The pair's words and edges, with each layer's attention."""
+        (example,) = self.prepare([relation])
+        first, second = example.parses
+        edges = word_edges(example.parses, self.table, self.config)
+        words = word_nodes(example.parses)
+        with autocast(self.model.device, self.config.precision):
+            attention = [weights.cpu()[words][:, words].tolist() for weights in self.model.attention(example)]
+        pairs = {kind: list(zip(*ends.tolist(), strict=True)) for kind, ends in edges.items()}
+        return WordGraph((first.words, second.words), pairs, attention)
+
+    def prepare(
+        self, relations: Sequence[Relation], parses: Sequence[tuple[Parse, Parse]] | None = None
+    ) -> list[Example]:
+        parses = parses or parse(relations, self.parser)
+        return [
+            Example(relation, pair, pieces, edge_index(pair, word_edges(pair, self.table, self.config)))
+            for relation, pair, pieces in zip(relations, parses, self.model.tokenizer(parses), strict=True)
+        ]
+
+    @torch.no_grad()
+    def classify(self, examples: Sequence[Example]) -> list[Prediction]:
+        labels = self.config.labels
+        probabilities = torch.empty(len(examples), len(labels))
+        with autocast(self.model.device, self.config.precision):
+            for group in by_length([example.size for example in examples], _PIECES_PER_BATCH):
+                probabilities[group] = self.model.probabilities([examples[index] for index in group]).cpu()
+        return [
+            Prediction(example.relation, labels[row.index(max(row))], dict(zip(labels, row, strict=True)))
+            for example, row in zip(examples, probabilities.tolist(), strict=True)
+        ]
+
+    def score(self, predictions: Sequence[Prediction]) -> metrics.Scores:
+        def score_of(chosen: Sequence[Prediction]) -> metrics.Scores:
+            gold = [[self.config.label_index(name) for name in one.relation.labels] for one in chosen]
+            return metrics.score(gold, [self.config.label_index(one.label) for one in chosen], self.config.labels)
+
+        between = [prediction for prediction in predictions if prediction.relation.between_sentences]
+        return score_of(predictions) | ({"between_sentences": score_of(between)} if between else {})

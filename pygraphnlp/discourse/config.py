@@ -1,0 +1,103 @@
+"""Every setting of a model and of its training, and the presets."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+
+from ..settings import Precision, Share, TrainingSettings
+from .relations import CLASSES
+
+OTHER = "Other"
+
+Class = Literal["Comparison", "Contingency", "Expansion", "Temporal"]
+Width = Annotated[int, Field(gt=0, le=1024)]
+Count = Annotated[int, Field(gt=0, le=16)]
+
+# In each group, the encoder's guess at the first word stands for them all.
+_CONNECTIVES: dict[Class, tuple[str, ...]] = {
+    "Comparison": ("but", "however|yet|still|nevertheless", "although|though", "whereas|in contrast|by contrast"),
+    "Contingency": ("because|as|since", "so", "thus|therefore|as a result|consequently", "in|in order|so that", "if"),
+    "Expansion": (
+        "and",
+        "also|furthermore|further|in addition|moreover",
+        "indeed|in fact",
+        "specifically|in particular",
+        "basically|in other words|in short|that is",
+        "like|for instance|for example",
+        "by|thereby",
+        "instead|rather",
+        "or",
+    ),
+    "Temporal": ("then", "later|subsequently|before", "when|as", "meanwhile|while", "previously|earlier|after"),
+}
+
+
+class Config(TrainingSettings):
+    """The values here are the default preset's. docs/discourse.md explains them."""
+
+    PRESETS: ClassVar[dict[str, dict[str, Any]]] = {
+        "default": {},
+        "paper": {
+            "encoder": "google-bert/bert-base-uncased",
+            "tuned_layers": "all",
+            "pmi_min_windows": 1,
+            "connective_slot": False,
+            "explicit_per_class": 0,
+            "balance": 0.0,
+            "epochs": 100,
+            "keep_best": True,
+            "batch_size": 8,
+            "encoder_learning_rate": 1e-5,
+            "weight_decay": 0.0,
+            "warmup": 0.0,
+        },
+    }
+
+    encoder: str = "FacebookAI/roberta-large"
+    tuned_layers: NonNegativeInt | Literal["all"] = 12
+    parser: str = "en_core_web_sm"
+    against_rest: Class | None = None
+
+    dependency_edges: bool = True
+    pmi_edges: bool = True
+    root_edges: bool = True
+    pmi_window: Annotated[int, Field(ge=2, le=100)] = 20
+    pmi_threshold: float = 0.4
+    pmi_min_windows: PositiveInt = 40
+
+    gat_layers: Annotated[int, Field(ge=0, le=16)] = 2
+    heads: Count = 4
+    hidden: Width = 64
+    widest_convolution: Count = 3
+    filters: Width = 64
+    dropout: Share = 0.2
+
+    # Beyond the paper.
+    connective_slot: bool = True
+    connectives: dict[Class, tuple[str, ...]] = _CONNECTIVES
+    connective_loss_weight: NonNegativeFloat = 0.5
+    explicit_per_class: NonNegativeInt = 250
+    balance: Annotated[float, Field(ge=0, le=1)] = 0.5
+
+    epochs: PositiveInt = 4
+    batch_size: PositiveInt = 32
+    batches_sorted_together: PositiveInt = 40
+    keep_best: bool = False
+    encoder_learning_rate: PositiveFloat = 3e-5
+    precision: Precision = "auto"
+
+    @field_validator("connectives")
+    @classmethod
+    def _check_connectives(cls, connectives: dict[Class, tuple[str, ...]]) -> dict[Class, tuple[str, ...]]:
+        if not all(0 < len(connectives.get(name, ())) <= 1000 for name in CLASSES):  # type: ignore[call-overload]
+            raise ValueError("each class needs from 1 to 1,000 connectives")
+        return connectives
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """What the model tells apart."""
+        return CLASSES if self.against_rest is None else (self.against_rest, OTHER)
+
+    def label_index(self, name: str) -> int:
+        """Where one of `CLASSES` falls in `labels`."""
+        return self.labels.index(name if name in self.labels else OTHER)

@@ -1,0 +1,99 @@
+"""The semantic graph attention network of Ma, Yan and Liu (2021)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..encoders import load_encoder, longest_input, tune_top_layers
+from .batches import Batch, Example
+from .blocks import Aggregation, DynamicConvolution, InteractionLayer, prediction_layer
+from .config import Config
+from .pieces import PairTokenizer
+from .slot import Connectives
+
+
+class SemanticGAT(nn.Module):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config = config
+        tokenizer, self.encoder = load_encoder(config.encoder, language_model=config.connective_slot)
+        self.tokenizer = PairTokenizer(tokenizer, longest_input(tokenizer, self.encoder), config.connective_slot)
+        self.pad_id = tokenizer.pad_token_id or 0
+        self.connectives = Connectives(config, tokenizer, self.encoder) if config.connective_slot else None
+        tune_top_layers(self.encoder, config.tuned_layers)
+
+        widths = [self.encoder.config.hidden_size] + [config.hidden] * config.gat_layers
+        self.interaction = nn.ModuleList(
+            InteractionLayer(width, config.hidden, config.heads, config.dropout) for width in widths[:-1]
+        )
+        self.convolution = DynamicConvolution(widths[-1], config.filters, config.widest_convolution)
+        self.aggregation = Aggregation(config.filters)
+        pooled = 4 * config.widest_convolution * config.filters
+        self.prediction = prediction_layer(pooled, 2 * config.hidden, len(config.labels), config.dropout)
+        self.log_priors: Tensor  # of the labels in training: among explicit relations, then among implicit ones
+        self.register_buffer("log_priors", torch.zeros(2, len(config.labels)))
+
+    @property
+    def device(self) -> torch.device:
+        return self.log_priors.device
+
+    def batch(self, examples: Sequence[Example]) -> Batch:
+        return Batch.of(examples, self.pad_id, self.device)
+
+    def embed(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
+        """Each node's vector, the mean of its pieces', and the scores of the connectives at each slot."""
+        has_slot = self.connectives is not None
+        output = self.encoder(input_ids=batch.ids, attention_mask=batch.attention_mask, output_hidden_states=has_slot)
+        pieces = output.hidden_states[-1] if has_slot else output.last_hidden_state
+        nodes = functional.embedding_bag(batch.node_pieces, pieces.flatten(0, 1).float(), batch.node_starts)
+        return nodes, output.logits.flatten(0, 1)[batch.slots].float() if has_slot else None
+
+    def evidence(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
+        """The labels' scores `[B,labels]` before their priors, and the connectives' scores."""
+        nodes, guesses = self.embed(batch)
+        for layer in self.interaction:
+            nodes = layer(nodes, batch.edge_index)
+        mask = batch.argument_mask
+        arguments = nodes.new_zeros(*mask.shape, nodes.shape[-1]).masked_scatter(mask[..., None], nodes)
+        pooled = self.aggregation(self.convolution(arguments), mask)
+        scores = self.prediction(pooled.view(len(batch.slots), -1)).float()
+        if self.connectives is not None and guesses is not None:
+            scores = scores + self.connectives.label_scores(guesses)
+        return scores, guesses
+
+    def probabilities(self, examples: Sequence[Example]) -> Tensor:
+        """A `balance` of 1 takes the labels to be equally common, and 0 as common as in training."""
+        scores, _ = self.evidence(self.batch(examples))
+        return (scores + (1 - self.config.balance) * self.log_priors[1]).softmax(-1)
+
+    def forward(self, examples: Sequence[Example]) -> Tensor:
+        """The mean loss (eq. 16), on examples with one label each.
+
+        With each kind's priors added here, the network need not learn them (logit adjustment, Menon et al. 2021),
+        so explicit relations can supply a rare class without making it look common.
+        """
+        scores, guesses = self.evidence(self.batch(examples))
+        relations = [example.relation for example in examples]
+        kinds, labels = torch.tensor(
+            [(relation.implicit, self.config.label_index(relation.labels[0])) for relation in relations],
+            device=scores.device,
+        ).T
+        loss = functional.cross_entropy(scores + self.log_priors[kinds], labels)
+        if self.connectives is not None and guesses is not None:
+            known = [(relation.labels[0], relation.connective) for relation in relations]
+            loss = loss + self.config.connective_loss_weight * self.connectives.loss(guesses, known)
+        return loss
+
+    def attention(self, example: Example) -> list[Tensor]:
+        """Each layer's `[target, source]` weights between nodes, as the mean over its heads."""
+        batch = self.batch([example])
+        nodes, _ = self.embed(batch)
+        layers = []
+        for layer in self.interaction:
+            _, ((sources, targets), weights) = layer.gat(nodes, batch.edge_index, return_attention_weights=True)  # type: ignore[operator]
+            matrix = torch.zeros(len(nodes), len(nodes), device=nodes.device)
+            layers.append(matrix.index_put_((targets, sources), weights.float().mean(-1)))
+            nodes = layer(nodes, batch.edge_index)
+        return layers

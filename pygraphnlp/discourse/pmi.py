@@ -1,0 +1,56 @@
+"""Pointwise mutual information of words that share a sliding window (the paper's eq. 5)."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Integers = NDArray[np.int64]
+
+
+def ranges(starts: Integers, lengths: Integers) -> Integers:
+    """`range(start, start + length)` for each start and length, end to end."""
+    return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
+
+
+class PMITable:
+    """The pairs of lower-case words above a threshold: sorted `keys` of `i * len(words) + j`, for i ≤ j."""
+
+    def __init__(self, words: Sequence[str], keys: Integers, values: NDArray[np.float32]) -> None:
+        self.words, self.keys, self.values = list(words), keys, values
+        self._ids = {word: index for index, word in enumerate(words)}
+
+    @classmethod
+    def count(cls, texts: Sequence[Sequence[str]], window: int, threshold: float, min_windows: int = 1) -> Self:
+        """A text shorter than `window` is one window. Pairs seen in fewer than `min_windows` are left out."""
+        from scipy import sparse  # slow to import, and prediction does without
+
+        ids: dict[str, int] = {}
+        tokens = np.array([ids.setdefault(word.lower(), len(ids)) for text in texts for word in text], np.int64)
+        lengths = np.array([len(text) for text in texts], np.int64)
+        windows = np.maximum(lengths - window + 1, 1)
+        starts = ranges(np.cumsum(lengths) - lengths, windows)
+        sizes = np.repeat(np.minimum(lengths, window), windows)
+        holds = sparse.csr_array(
+            (np.ones(sizes.sum(), np.int32), tokens[ranges(starts, sizes)], np.append(0, np.cumsum(sizes))),
+            shape=(len(starts), len(ids)),
+        )
+        holds.sum_duplicates()
+        holds.data[:] = 1
+        together = sparse.triu(holds.T @ holds).tocoo()
+        alone = together.diagonal().astype(np.float64)
+        values = np.log(together.data / alone[together.row] / alone[together.col] * len(starts))
+        kept = (values > threshold) & (together.data >= min_windows)
+        keys = together.row[kept].astype(np.int64) * len(ids) + together.col[kept]
+        order = keys.argsort()
+        return cls(list(ids), keys[order], values[kept][order].astype(np.float32))
+
+    def related(self, first: Sequence[str], second: Sequence[str]) -> NDArray[np.bool_]:
+        """`[len(first), len(second)]`: whether the table holds each pair."""
+        if not len(self.keys):
+            return np.zeros((len(first), len(second)), bool)
+        rows, columns = (np.array([self._ids.get(word.lower(), -1) for word in text]) for text in (first, second))
+        # An unknown word makes the key negative, which no pair has.
+        keys = np.minimum.outer(rows, columns) * len(self.words) + np.maximum.outer(rows, columns)
+        return self.keys.take(self.keys.searchsorted(keys), mode="clip") == keys

@@ -1,0 +1,42 @@
+"""The connective slot: a masked word between the arguments, at which the encoder guesses the missing connective.
+
+A masked language model already knows where "because" or "but" fits, so this gives it a start that a new
+classifier lacks.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .config import Config
+
+
+class Connectives(nn.Module):
+    """Making this narrows the output of the language model `encoder` from all its words to the connectives."""
+
+    def __init__(self, config: Config, tokenizer: Any, encoder: Any) -> None:
+        super().__init__()
+        groups = [(name, group.split("|")) for name, own in config.connectives.items() for group in own]
+        self._index = {(name, word): index for index, (name, words) in enumerate(groups) for word in words}
+        labels = torch.tensor([config.label_index(name) for name, _ in groups])
+        self.outside: Tensor  # [labels, groups]
+        self.register_buffer("outside", labels != torch.arange(len(config.labels))[:, None], persistent=False)
+
+        all_words = encoder.get_output_embeddings()
+        ids = tokenizer([f" {words[0]}" for _, words in groups], add_special_tokens=False)["input_ids"]
+        narrow = nn.Linear(all_words.in_features, len(groups))
+        with torch.no_grad():
+            narrow.weight.copy_(torch.stack([all_words.weight[own].mean(0) for own in ids]))
+            narrow.bias.zero_()
+        encoder.set_output_embeddings(narrow)
+
+    def label_scores(self, guesses: Tensor) -> Tensor:
+        """`[B,groups]` to `[B,labels]`."""
+        return guesses[:, None].masked_fill(self.outside, -torch.inf).logsumexp(-1)
+
+    def loss(self, guesses: Tensor, known: list[tuple[str, str | None]]) -> Tensor:
+        """Of each connective given its class, from (class, connective) pairs. One that is not listed adds 0."""
+        targets = torch.tensor([self._index.get(pair, -1) for pair in known], device=guesses.device)  # type: ignore[arg-type]
+        rivals = guesses.masked_fill(self.outside[self.outside.byte().argmin(0)[targets]], -torch.inf)
+        return nn.functional.cross_entropy(rivals, targets, ignore_index=-1, reduction="sum") / len(known)
