@@ -94,6 +94,7 @@ class Trainer:
         folder.mkdir(parents=True, exist_ok=True)
         self.accelerator = Accelerator(
             cpu=choose_device(device).type == "cpu",
+            mixed_precision="no",  # `precision` decides; a launcher's fp16 would scale gradients that nothing unscales
             kwargs_handlers=[
                 DistributedDataParallelKwargs(find_unused_parameters=True),
                 InitProcessGroupKwargs(timeout=timedelta(hours=12)),  # all wait while the first one evaluates
