@@ -1,6 +1,8 @@
 """The `pygraphnlp` command. Each subcommand imports what it needs, so that `--help` does not wait for torch."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -44,6 +46,10 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str] | None = None) -> None:
     options = make_parser().parse_args(argv)
+    if argv is None:
+        # Imports make a million lasting objects, which the collector would walk again and again, and at exit.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # users' text may lie outside the terminal's encoding
     try:
