@@ -60,10 +60,14 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
+def _is_tensors(part: Any) -> bool:
+    return isinstance(part, Mapping) and bool(part) and all(isinstance(value, Tensor) for value in part.values())
+
+
 def _save_part(folder: Path, name: str, part: Any) -> str:
     if not re.fullmatch("[a-z_]+", name):
         raise ValueError(f"a part's name may hold only small letters and underscores, got {name!r}")
-    is_tensors = isinstance(part, Mapping) and part and all(isinstance(value, Tensor) for value in part.values())
+    is_tensors = _is_tensors(part)
     suffix = "safetensors" if is_tensors else "json"
     with draft_of(folder / f"{name}.{suffix}") as draft:
         if is_tensors:
@@ -137,6 +141,8 @@ def load(folder: Path, task: str, needs: tuple[str, ...] = ("weights",)) -> Save
         parts[match[1]] = _load_part(folder / name)
     if missing := [name for name in needs if name not in parts]:
         raise ValueError(f"{folder} is incomplete: it has no {missing[0]}")
+    if "weights" in parts and not _is_tensors(parts["weights"]):
+        raise ValueError(f"{folder} is damaged: its weights are not tensors")
     return SavedModel(task, config["config"], parts, config["scores"])
 
 

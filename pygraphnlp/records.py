@@ -50,6 +50,7 @@ def json_objects(path: Path, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
                 item = json.loads(line)
             except json.JSONDecodeError as error:
                 cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+                cause = "remove the array around them" if line.strip() == "[" else cause
                 raise ValueError(f"expected one JSON object on each line: {cause}") from None
             if not isinstance(item, dict):
                 raise ValueError(f"expected one JSON object on each line, found {line.strip()[:20]!r}")

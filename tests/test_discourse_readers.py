@@ -225,7 +225,7 @@ def test_a_table_with_parses(tmp_path):
         (DISRPT, "walk\t9-11", "walk\t8-10", r"line 3: unit 1 is not words 8-10 of .*walk\.conllu"),
         (DISRPT, "walk\t9-11", "walk\t9-999999999", "line 3: .* over the limit"),
         (DISRPT, "contingency.purpose", "joint", "line 3: a label must be .* not 'joint'"),
-        (DISRPT, "\timplicit", "\texplicit", "holds no pair of arguments with an implicit relation"),
+        (DISRPT, "\timplicit", "\texplicit", "none whose relation is implicit"),
         (DISRPT, "2\trained", "3\trained", r"walk\.conllu, line 3: expected word 2"),
         (DISRPT, "stopped\t_\t_\t_\t_\t0", "stopped\t_\t_\t_\t_\t9", "a head lies past the end"),
         (DISRPT | {"mine.csv": ""}, "", "", "mixes formats"),

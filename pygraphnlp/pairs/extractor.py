@@ -15,7 +15,7 @@ from .blocks import topic_graph
 from .config import Config
 from .decoding import Decoder, Found
 from .documents import Document
-from .model import SADGCN
+from .model import SADGCN, check_size
 from .prediction import Prediction
 from .words import Vocabulary
 
@@ -37,10 +37,12 @@ class PairExtractor:
         saved = model_folder.load(folder, TASK, ("weights", "vocabulary"))
         try:
             config = Config.read(saved.config)
+            vocabulary = Vocabulary(saved.parts["vocabulary"])
+            check_size(config, vocabulary, saved.parts["weights"])
         except ValueError as error:
             raise ValueError(f"{folder} is damaged, or from a newer pygraphnlp: {error}") from None
         with torch.random.fork_rng(devices=[]):
-            model = SADGCN(config, Vocabulary(saved.parts["vocabulary"]))
+            model = SADGCN(config, vocabulary)
         model_folder.load_own_weights(model, saved.parts["weights"], folder)
         return cls(model.to(choose_device(device)).eval())
 

@@ -1,6 +1,6 @@
 """SADGCN whole: the encoders, and one or more networks above them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -154,6 +154,15 @@ class SADGCN(nn.Module):
                     answers.append([pair[1 - side] for pair in gold.pairs if pair[side] == span])
         tensors = to_tags(spans, length), to_tags(answers, length), links
         return Queries.of(queries, self.device), Gold(*(tensor.to(self.device) for tensor in tensors))
+
+
+def check_size(config: Config, vocabulary: Vocabulary, weights: Mapping[str, Tensor]) -> None:
+    """Before a saved model is built, so that a wrong config cannot take all memory."""
+    with torch.device("meta"):
+        member = Network(config, 1, _SIMILARITIES, torch.empty(len(vocabulary)))
+    least = config.members * sum(parameter.numel() for parameter in member.parameters())
+    if least > sum(tensor.numel() for tensor in weights.values()):
+        raise ValueError(f"its config describes {least:,} weights or more, and it holds fewer")
 
 
 def _all_texts(examples: Sequence[Example]) -> list[str]:

@@ -31,6 +31,8 @@ class Vocabulary:
     """The commonest tokens of the training text. Id 0 stands for all others."""
 
     def __init__(self, tokens: Sequence[str]) -> None:
+        if not isinstance(tokens, Sequence) or not all(isinstance(token, str) for token in tokens):
+            raise ValueError("the vocabulary must be a list of tokens")
         self.tokens = list(tokens)
         self._ids = {token: index for index, token in enumerate(self.tokens, start=1)}
 

@@ -37,4 +37,4 @@ def read_relations(
             f"{path} holds no implicit relation in PDTB's {split} sections, {wanted[0]} to {wanted[-1]}: "
             f"its sections are {', '.join(map(str, sorted(request.sections_left_out)))}"
         )
-    raise ValueError(f"{path} holds no pair of arguments with an implicit relation")
+    raise ValueError(f"{path} holds no pair of arguments, or none whose relation is implicit")
