@@ -23,7 +23,7 @@ class Draw:
 
     def __init__(self, random):
         self.random, self.choice = random, random.choice
-        self.dtype = self.choice(FLOATS)
+        self.dtype, self.has_large_size = self.choice(FLOATS), False
         torch.manual_seed(random.getrandbits(32))
 
     def chance(self, probability=0.5):
@@ -33,7 +33,10 @@ class Draw:
         return value if self.chance() else None
 
     def size(self, most=70):
-        """Mostly tiny, or beside a multiple of a vector's length."""
+        """Mostly tiny, or beside a multiple of a vector's length. One size of a call may be far above `most`."""
+        if not self.has_large_size and self.chance(0.03):
+            self.has_large_size = True
+            return self.random.randint(most, 5 * most)
         near_a_vector = self.choice([4, 8, 16, 32, 48, 64, 128]) + self.choice([-1, 0, 1])
         size = self.choice([self.random.randint(1, 5), self.random.randint(1, most), near_a_vector])
         return 0 if self.chance(0.04) else min(size, most)
@@ -51,7 +54,21 @@ class Draw:
 
     def edges(self, sources, targets):
         count = self.size(300) if sources and targets else 0
-        return random_edges(max(sources, 1), count, max(targets, 1)).to(self.choice(INTEGERS))
+        dtype = self.choice([dtype for dtype in INTEGERS if torch.iinfo(dtype).max >= max(sources, targets)])
+        return random_edges(max(sources, 1), count, max(targets, 1)).to(dtype)
+
+    def text(self):
+        pieces = [
+            *"abesy1 \n\n\0-'İßKé中😀\u0301\ud800",
+            "ing",
+            "ational",
+            "ed ",
+            "ies ",
+            "ly ",
+            "the ",
+            "x" * self.size(),
+        ]
+        return "".join(self.random.choices(self.random.sample(pieces, 8), k=self.size(200)))
 
     def ids(self, *shape):
         words = torch.tensor([0, *self.random.sample(WILD_INTEGERS, 4), *range(self.choice([0, 3, 50]))])

@@ -8,12 +8,14 @@ import os
 import random
 import re
 
+import numpy
 import pytest
 import torch
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pygraphnlp import ops, reference
+from pygraphnlp.rouge import RougeScorer
 
 from .fuzzing import LAYERS, OPS, Draw, relaid, resized, results, spoiled, with_wild_values
 from .graphs import TOLERANCE, is_float
@@ -120,6 +122,18 @@ def layer_call(name, draw):
         assert_agree(actual, expected, 1e-9, has_junk=key is not None, spreads_nan=True)
 
 
+def text_call(method, draw):
+    types = ["rouge1", f"rouge{draw.random.randint(2, 9)}", "rougeL", "rougeLsum"]
+    use_stemmer, target, prediction = draw.chance(), draw.text(), draw.text()
+    given = (target, prediction) if method == "score" else ([target], [prediction], torch.float64)
+    actual = getattr(RougeScorer(types, use_stemmer, tokenizer="rouge-score"), method)(*given)
+    expected = pytest.importorskip("rouge_score.rouge_scorer").RougeScorer(types, use_stemmer).score(target, prediction)
+    any_script = getattr(RougeScorer(types, use_stemmer), method)(*given)
+    for name in types:
+        assert numpy.ravel(actual[name]).tolist() == pytest.approx(list(expected[name]), abs=1e-12)
+        assert all(0 <= value <= 1 for value in numpy.ravel(any_script[name]))
+
+
 class KernelCalls(TorchDispatchMode):
     def __init__(self):
         super().__init__()
@@ -172,3 +186,8 @@ def test_ops(check, name):
 @pytest.mark.parametrize("name", LAYERS)
 def test_layers(name):
     fuzz(layer_call, name)
+
+
+@pytest.mark.parametrize("method", ["score", "score_batch", "score_matrix"])
+def test_the_scorer(method):
+    fuzz(text_call, method)
