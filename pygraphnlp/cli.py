@@ -59,3 +59,5 @@ def main(argv: list[str] | None = None) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ImportError, OSError, ValueError) as error:
         sys.exit(f"pygraphnlp: {error}")
+    except MemoryError:
+        sys.exit("pygraphnlp: out of memory: split the input into smaller files")

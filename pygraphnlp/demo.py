@@ -10,21 +10,18 @@ from torch import Tensor
 
 from . import nn, ops
 from .rouge import PAD_ID, RougeScorer
-from .text import read_text, split_sentences
+from .text import check_sentences, read_text, split_sentences
 
 SAMPLES = Path(__file__).parent / "samples"
-MOST_SENTENCES = 2000
 WIDTH, HEADS, NEIGHBOURS = 512, 4, 2
 
 
 def read_passage(path: Path) -> list[str]:
-    text = unicodedata.normalize("NFC", read_text(path))
-    sentences = [" ".join(sentence.text.split()) for sentence in split_sentences(text)]
+    sentences = split_sentences(unicodedata.normalize("NFC", read_text(path)))
+    check_sentences(str(path), sentences)
     if not sentences:
         raise ValueError(f"{path} holds no text")
-    if len(sentences) > MOST_SENTENCES:
-        raise ValueError(f"{path} has {len(sentences):,} sentences, and the limit is {MOST_SENTENCES:,}")
-    return sentences
+    return [" ".join(sentence.text.split()) for sentence in sentences]
 
 
 def _word_vectors(scorer: RougeScorer, sentences: list[str]) -> Tensor:

@@ -1,8 +1,8 @@
 """A trained model on disk, for every task: see docs/model-format.md."""
 
-import errno
 import hashlib
 import json
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -43,8 +43,11 @@ def _draft_tensors(draft: Path, tensors: Mapping[str, Tensor], metadata: dict[st
     mode = draft.stat().st_mode
     try:
         safetensors.torch.save_file(own, draft, metadata)
-    except safetensors.SafetensorError as error:  # such as a full disk
-        raise OSError(errno.EIO, str(error).rpartition("I/O error: ")[2]) from None
+    except safetensors.SafetensorError as error:
+        if not (code := re.search(r"os error (\d+)|Os \{ code: (\d+)", str(error))):
+            raise
+        number = int(code[1] or code[2])  # such as that of a full disk
+        raise OSError(number, os.strerror(number)) from None
     draft.chmod(mode)  # safetensors leaves its file readable by the owner alone
 
 

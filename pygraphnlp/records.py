@@ -2,10 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+MOST_PARAGRAPH_LINES = 100_000
 
 Line = tuple[int, str]
 
@@ -30,13 +32,15 @@ def filled_lines(text: str) -> Iterator[Line]:
         yield number, match[0]
 
 
-def paragraphs(lines: Iterable[Line]) -> Iterator[list[Line]]:
+def paragraphs(path: Path, text: str) -> Iterator[list[Line]]:
     """The runs of `filled_lines` that no blank line interrupts."""
     run: list[Line] = []
-    for line in lines:
+    for line in filled_lines(text):
         if run and line[0] > run[-1][0] + 1:
             yield run
             run = []
+        if len(run) == MOST_PARAGRAPH_LINES:
+            raise ValueError(f"{path}, line {run[0][0]}: over {MOST_PARAGRAPH_LINES:,} lines follow with no blank one")
         run.append(line)
     if run:
         yield run

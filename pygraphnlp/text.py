@@ -2,10 +2,17 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 MOST_BYTES = 5_000_000
+LONGEST_LINE = 20_000_000
+"""In bytes."""
+
+# Of one passage.
+MOST_SENTENCES = 2_000
+MOST_PADDED_CHARACTERS = 50_000_000
 
 _LINE = re.compile(r"\S[^\n]*")
 _LIST_MARK = re.compile(r"(?:[-*+•#|]+|\(?\w{1,2}[.):]|\[\w{1,3}\])\s")
@@ -37,6 +44,8 @@ def read_bytes(path: Path, most_bytes: int) -> bytearray:
             if not (chunk := file.read(2**20)):
                 return content
             content += chunk
+            if len(content) > LONGEST_LINE and all(content.rfind(end, -LONGEST_LINE) < 0 for end in b"\n\r"):
+                raise ValueError(f"{path} has a line over the limit of {LONGEST_LINE:,} bytes")
     raise ValueError(f"{path} is over the limit of {most_bytes:,} bytes")
 
 
@@ -49,6 +58,17 @@ def read_text(path: Path, most_bytes: int = MOST_BYTES) -> str:
     if "\0" in text:
         raise ValueError(f"{path} is not UTF-8 text (it holds NUL bytes): save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def check_sentences(name: str, sentences: Sequence[Sentence]) -> None:
+    if len(sentences) > MOST_SENTENCES:
+        raise ValueError(f"{name} has {len(sentences):,} sentences, and the limit is {MOST_SENTENCES:,}")
+    longest = max((len(sentence.text) for sentence in sentences), default=0)
+    if longest * len(sentences) > MOST_PADDED_CHARACTERS:  # the ops pad every sentence to the longest
+        raise ValueError(
+            f"{name} has a sentence of {longest:,} characters, and among {len(sentences):,} sentences "
+            f"the limit is {MOST_PADDED_CHARACTERS // len(sentences):,}"
+        )
 
 
 @functools.cache

@@ -6,8 +6,8 @@ import pytest
 
 from pygraphnlp import _core, ops
 from pygraphnlp.cli import main
-from pygraphnlp.demo import MOST_SENTENCES, SAMPLES
-from pygraphnlp.text import MOST_BYTES
+from pygraphnlp.demo import SAMPLES
+from pygraphnlp.text import MOST_BYTES, MOST_SENTENCES
 
 REVIEW, REBUTTAL = SAMPLES / "review.txt", SAMPLES / "rebuttal.txt"
 

@@ -15,6 +15,8 @@ from hypothesis import strategies as st
 from pygraphnlp.discourse.readers import read_relations
 from pygraphnlp.discourse.relations import CLASSES, Parse
 
+from .damage import damaged, edits
+
 DATA = Path(__file__).parents[2] / "shared" / "data"
 needs_corpus = pytest.mark.skipif(not (DATA / "gdtb").is_dir(), reason="needs the GDTB corpus")
 
@@ -264,18 +266,12 @@ def test_what_a_spreadsheet_writes_is_read_back(tmp_path, rows, delimiter):
     assert core(read_relations(tmp_path)) == [(arg1, arg2, (label,)) for arg1, arg2, label in rows]
 
 
-damage = st.sampled_from([*'\t\n|,;:"-.0_²[{\0', "", "99999", "null", "[]", "<*>", "\n\n"])
-
-
 @pytest.mark.parametrize("files", [DISRPT, TABLE, *PDTB.values()], ids=["disrpt", "table", *PDTB])
 @settings(max_examples=60)
-@given(st.integers(0, 1), st.lists(st.tuples(st.integers(0, 2000), st.integers(0, 9), damage), max_size=3))
+@given(st.integers(0, 1), edits)
 def test_a_damaged_file_is_read_or_named(tmp_path, files, which, edits):
     name = list(files)[which % len(files)]
-    text = files[name]
-    for place, length, inserted in edits:
-        place %= len(text)
-        text = text[:place] + inserted + text[place + length :]
+    text = damaged(files[name], edits)
     try:
         relations = read_relations(written(tmp_path, files | {name: text}), None, True, True, files in (DISRPT, TABLE))
     except ValueError as error:

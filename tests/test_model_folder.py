@@ -10,6 +10,8 @@ pytest.importorskip("safetensors")
 from pygraphnlp import model_folder
 from pygraphnlp.model_folder import SavedModel
 
+from .test_writing import files_limited_to
+
 
 def saved(value):
     return SavedModel("task", {"size": value}, {"weights": {"w": torch.full((3,), value)}, "words": ["é", value]})
@@ -50,6 +52,21 @@ def test_a_full_disk_leaves_the_old_model_whole(folder, monkeypatch, writes_that
     loaded = model_folder.load(folder, "task")
     assert (loaded.config["size"], loaded.parts["words"][1], loaded.parts["weights"]["w"][0]) == (1, 1, 1)
     assert not list(folder.glob("*.partial"))
+
+
+def test_a_failure_inside_safetensors_keeps_the_old_model(folder):
+    before = {path.name: path.read_bytes() for path in folder.iterdir()}
+    with files_limited_to(1000), pytest.raises(OSError, match=r"cannot write .*weights.*too large"):
+        model_folder.save(folder, SavedModel("task", {}, {"weights": {"w": torch.zeros(1000)}}))
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_tied_and_strided_weights_are_saved_and_others_can_read_them(tmp_path):
+    table = torch.arange(6.0).view(2, 3)
+    weights = {"table": table, "tied": table, "row": table[1], "turned": table.T, "none": table[:0]}
+    model_folder.save(tmp_path, SavedModel("task", {}, {"weights": weights}))
+    torch.testing.assert_close(model_folder.load(tmp_path, "task").parts["weights"], weights)
+    assert len({path.stat().st_mode for path in tmp_path.iterdir()}) == 1
 
 
 @pytest.mark.parametrize("name", ["config", "weights", "words"])

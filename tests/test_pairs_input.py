@@ -1,8 +1,10 @@
 """Splitting, reading and normalising."""
 
 import json
+import os
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
@@ -12,6 +14,8 @@ from pygraphnlp.pairs import Document, read_documents, read_rr
 from pygraphnlp.pairs.documents import Arguments
 from pygraphnlp.pairs.metrics import score
 from pygraphnlp.text import split_sentences
+
+from .damage import damaged, edits
 
 CORPUS = """Nice work.\tO\tO\tReview\t7
 Stray.\tI-Review\tI-9\tReview\t7
@@ -134,6 +138,35 @@ def test_limits():
         Document.from_texts("Fine.", "It is so. " * 2001)
     with pytest.raises(ValueError, match="review has 500,001 characters"):
         Document.from_texts("a" * 500_001, "")
+    with pytest.raises(
+        ValueError, match="sentence of 50,001 characters, and among 1,000 sentences the limit is 50,000"
+    ):
+        Document.from_texts("It is so. " * 999 + "A" * 50_001, "")
+
+
+@pytest.mark.parametrize(("size", "message"), [(2**32, "is over the limit"), (2**27, "has a line over the limit")])
+def test_a_file_past_a_limit_is_not_read_to_its_end(tmp_path, size, message):
+    os.truncate(path := written(tmp_path, CORPUS), size)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=message):
+            read_documents(path)
+        assert tracemalloc.get_traced_memory()[1] < 30_000_000
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("text", [CORPUS, '{"id": 1, "review": "Weak.\\nWhy?", "rebuttal": ["a", "b"]}\n' * 2])
+@settings(max_examples=150)
+@given(edits)
+def test_a_damaged_file_is_read_or_named(tmp_path, text, edits):
+    try:
+        documents = read_documents(written(tmp_path, damaged(text, edits)))
+    except ValueError as error:
+        assert "file.txt" in str(error)
+    else:
+        passages = [passage for document in documents for passage in document.passages]
+        assert passages and all(passage.text[a:b] == own for passage in passages for own, a, b in passage.sentences)
 
 
 def test_the_corpus_and_plain_text_normalise_alike(tmp_path):

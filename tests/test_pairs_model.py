@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -355,6 +356,30 @@ def test_the_benchmark_compares_with_the_references(home, extractor, kernels_cal
 def test_a_missing_encoder_is_explained(home, tmp_path):
     with pytest.raises(OSError, match=r"cannot load the encoder .*must be a folder"):
         untrained(home, encoder=str(tmp_path / "absent"))
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("config.json", '"num_hidden_layers": 2', '"num_hidden_layers": 3', r"no encoder\.layer\.2"),
+        ("config.json", '"intermediate_size": 32', '"intermediate_size": 8', "intermediate.* of the shape"),
+        ("config.json", '"bert"', '"mine", "auto_map": {"AutoConfig": "a.B", "AutoModel": "a.C"}', "custom code"),
+        ("tokenizer*", None, None, "no tokenizer files"),
+    ],
+)
+def test_a_damaged_encoder_is_refused_and_not_filled_in(home, tmp_path, name, old, new, message):
+    for path in shutil.copytree(home / "bert", tmp_path / "copy").glob(name):
+        path.write_text(path.read_text().replace(old, new)) if old else path.unlink()
+    with pytest.raises(OSError, match=message):
+        untrained(home, encoder=str(tmp_path / "copy"))
+
+
+def test_a_config_far_larger_than_its_weights_is_refused_unbuilt(trained, tmp_path):
+    saved = model_folder.load(trained, "pairs")
+    saved.config |= {"hidden": 2048, "members": 32}
+    model_folder.save(tmp_path, saved)
+    with pytest.raises(ValueError, match=r"describes [\d,]+ weights or more"):
+        PairExtractor.load(tmp_path)
 
 
 def test_the_shipped_model_is_small_and_reads_the_sample():

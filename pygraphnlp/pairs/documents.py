@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ..text import Sentence, split_sentences
+from ..text import Sentence, check_sentences, split_sentences
 
 SIDES = ("review", "rebuttal")
-MOST_SENTENCES = 2_000
 MOST_CHARACTERS = 500_000
 
 Span = tuple[int, int]
@@ -66,8 +65,8 @@ class Document:
         if not self.passages[0]:
             raise ValueError("the review is empty")
         for side, passage in zip(SIDES, self.passages, strict=True):
-            _check_length(side, len(passage.text), MOST_CHARACTERS, "characters")
-            _check_length(side, len(passage), MOST_SENTENCES, "sentences")
+            _check_length(side, passage.text)
+            check_sentences(f"the {side}", passage.sentences)
 
     @classmethod
     def from_texts(cls, review: str, rebuttal: str | Sequence[str], id: Any = None) -> Self:
@@ -79,11 +78,11 @@ class Document:
             raise ValueError("the rebuttal must be text, or a list of texts")
         passages = []
         for side, text in zip(SIDES, (review, "\n\n".join(parts)), strict=True):
-            _check_length(side, len(text), MOST_CHARACTERS, "characters")
+            _check_length(side, text)
             passages.append(Passage(text, split_sentences(text)))
         return cls((passages[0], passages[1]), id)
 
 
-def _check_length(side: str, length: int, limit: int, unit: str) -> None:
-    if length > limit:
-        raise ValueError(f"the {side} has {length:,} {unit}, and the limit is {limit:,}")
+def _check_length(side: str, text: str) -> None:
+    if len(text) > MOST_CHARACTERS:
+        raise ValueError(f"the {side} has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}")

@@ -23,6 +23,7 @@ TASK = "pairs"
 SHIPPED_MODEL = Path(__file__).with_name("default_model")
 
 _DOCUMENTS_ENCODED_TOGETHER = 256
+_CELLS_ENCODED_TOGETHER = 4_000_000
 _CELLS_PER_BATCH = 32_768
 
 
@@ -85,8 +86,7 @@ class PairExtractor:
         return metrics.score(gold, found, from_gold)
 
     def prepare(self, documents: Sequence[Document]) -> Iterator[list[Example]]:
-        for start in range(0, len(documents), _DOCUMENTS_ENCODED_TOGETHER):
-            chunk = documents[start : start + _DOCUMENTS_ENCODED_TOGETHER]
+        for chunk in _chunks(documents):
             examples = [Example.of(document, self.model.vocabulary) for document in chunk]
             self.model.fill_caches(examples)
             yield examples
@@ -114,6 +114,16 @@ class PairExtractor:
                 if sides is not None:
                     graphs[name][first : last + 1] = sides.passage[0, : shape[1]].T
         return graphs
+
+
+def _chunks(documents: Sequence[Document]) -> Iterator[Sequence[Document]]:
+    """In order. Each document holds a table of review × rebuttal sentences, so long ones go in smaller chunks."""
+    start = cells = 0
+    for end, document in enumerate(documents, start=1):
+        cells += len(document.passages[0]) * len(document.passages[1])
+        if end - start == _DOCUMENTS_ENCODED_TOGETHER or cells >= _CELLS_ENCODED_TOGETHER or end == len(documents):
+            yield documents[start:end]
+            start, cells = end, 0
 
 
 def _batches(examples: Sequence[Example]) -> Iterator[list[Example]]:

@@ -75,7 +75,7 @@ def _rr_document(path: Path, lines: list[Line], labelled: bool) -> Document:
 
 
 def _rr_documents(path: Path, text: str, labelled: bool) -> list[Document]:
-    documents = [_rr_document(path, lines, labelled) for lines in paragraphs(filled_lines(text))]
+    documents = [_rr_document(path, lines, labelled) for lines in paragraphs(path, text)]
     if not documents:
         raise ValueError(f"{path} holds no document")
     return documents

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...records import Line, filled_lines, paragraphs
+from ...records import Line, paragraphs
 from ...text import read_text
 from ..relations import Parse, Relation
 from .request import MOST_BYTES
@@ -79,7 +79,7 @@ def _sentence(path: Path, lines: list[Line]) -> tuple[Trees, str]:
 
 def sentences(path: Path, text: str) -> Iterator[tuple[Trees, str]]:
     """Each with the `spelling` of its text."""
-    return (_sentence(path, lines) for lines in paragraphs(filled_lines(text)))
+    return (_sentence(path, lines) for lines in paragraphs(path, text))
 
 
 def documents(path: Path, text: str) -> dict[str | None, Trees]:
