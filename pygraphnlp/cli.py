@@ -8,6 +8,7 @@ import os
 import sys
 from pathlib import Path
 
+from .discourse import commands as discourse
 from .pairs import commands as pairs
 
 
@@ -41,6 +42,7 @@ def make_parser() -> argparse.ArgumentParser:
     demo.set_defaults(run=_demo)
 
     pairs.add_commands(commands)
+    discourse.add_commands(commands)
     return parser
 
 

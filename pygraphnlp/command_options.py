@@ -16,6 +16,11 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=("cpu", "cuda"), help="default: the GPU if there is one")
 
 
+def add_outputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--output", type=Path, metavar="FILE.jsonl", help="write JSON lines, not a table")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write a report")
+
+
 def add_training(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", type=Path, required=True, metavar="DIR", help="the model folder to write")
     parser.add_argument("--preset", default="default", metavar="NAME", help="default, or paper")

@@ -1,8 +1,10 @@
 """Optional dependencies."""
 
+import importlib
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 def _requirements(extra: str) -> list[str]:
@@ -26,3 +28,15 @@ def needs_extra(extra: str) -> Iterator[None]:
         if requirements := _requirements(extra):
             advice += f" Without one, run `pip install {shlex.join(requirements)}`."
         raise ImportError(f"this needs the `{extra}` extra ({error}). {advice}") from error
+
+
+def lazy_names(package: str, modules: dict[str, str]) -> Callable[[str], Any]:
+    """A `__getattr__` for a package with names that need the `models` extra, and are slow to import."""
+
+    def find(name: str) -> Any:
+        if name not in modules:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        with needs_extra("models"):
+            return getattr(importlib.import_module(modules[name], package), name)
+
+    return find

@@ -4,7 +4,8 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -90,7 +91,7 @@ def _load_part(path: Path) -> Any:
         raise ValueError(f"{path} is damaged: {error}") from None
 
 
-def _read_config(folder: Path) -> dict[str, Any]:
+def _read_config(folder: Path, task: str) -> dict[str, Any]:
     path = folder / CONFIG
     if not path.is_file():
         raise FileNotFoundError(f"{folder} is not a model folder: it has no {CONFIG}")
@@ -108,7 +109,23 @@ def _read_config(folder: Path) -> dict[str, Any]:
     for key, kind in {"task": str, "config": dict, "files": list, "scores": dict}.items():
         if not isinstance(config.get(key), kind):
             raise ValueError(f"{path} is damaged: {key!r} is missing or of the wrong type")
+    if config["task"] != task:
+        raise ValueError(f"{folder} holds a model for `{config['task']}`, not for `{task}`")
     return config
+
+
+def read_settings(folder: Path, task: str) -> dict[str, Any]:
+    """What `load` gives as `config`, without the wait for the weights."""
+    return _read_config(folder, task)["config"]
+
+
+@contextmanager
+def interpreting(folder: Path) -> Iterator[None]:
+    """Around a task's own checks of what `load` gave, to blame the folder."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{folder} is damaged, or from a newer pygraphnlp: {error}") from None
 
 
 def save(folder: Path, model: SavedModel) -> None:
@@ -129,9 +146,7 @@ def save(folder: Path, model: SavedModel) -> None:
 
 
 def load(folder: Path, task: str, needs: tuple[str, ...] = ("weights",)) -> SavedModel:
-    config = _read_config(folder)
-    if config["task"] != task:
-        raise ValueError(f"{folder} holds a model for `{config['task']}`, not for `{task}`")
+    config = _read_config(folder, task)
     parts = {}
     for name in config["files"]:
         match = _PART_FILE.fullmatch(str(name))

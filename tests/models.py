@@ -9,18 +9,27 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 
 SUBJECTS = "baselines dropout datasets proofs figures notation memory latency sampling tuning".split()  # noqa: SIM905
 _FRAME = "the paper is about graphs are unclear please explain thank you we have now explained them in appendix"
+_KINDS = {
+    "longformer": {"attention_window": 8},
+    "modernbert": dict.fromkeys(["bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], 2),
+}
 
 
 def save_encoder(folder, kind="bert", positions=66):
     letters = string.ascii_lowercase + string.digits
     pieces = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", *SUBJECTS, *_FRAME.split(), *string.punctuation, *letters]
-    pieces += [f"##{letter}" for letter in letters]
+    pieces += [f"##{letter}" for letter in letters] + ["[MASK]"]
     backend = Tokenizer(models.WordPiece({piece: index for index, piece in enumerate(pieces)}, unk_token="[UNK]"))
     backend.normalizer = normalizers.BertNormalizer()
     backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     backend.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 0))
     transformers.PreTrainedTokenizerFast(
-        tokenizer_object=backend, cls_token="[CLS]", pad_token="[PAD]", sep_token="[SEP]", unk_token="[UNK]"
+        tokenizer_object=backend,
+        cls_token="[CLS]",
+        pad_token="[PAD]",
+        sep_token="[SEP]",
+        unk_token="[UNK]",
+        mask_token="[MASK]",
     ).save_pretrained(folder)
     config = transformers.AutoConfig.for_model(
         kind,
@@ -31,7 +40,7 @@ def save_encoder(folder, kind="bert", positions=66):
         num_attention_heads=2,
         max_position_embeddings=positions,
         pad_token_id=1,
-        **({"attention_window": 8} if kind == "longformer" else {}),
+        **_KINDS.get(kind, {}),
     )
     torch.manual_seed(0)
     transformers.AutoModel.from_config(config).save_pretrained(folder)

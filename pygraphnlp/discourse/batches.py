@@ -62,7 +62,7 @@ class Batch:
             mask,
             padded[np.concatenate([own.node_pieces + first for own, first in zip(pieces, first_pieces, strict=True)])],
             _starts(np.concatenate([own.node_sizes for own in pieces])),
-            padded[first_pieces + [own.slot for own in pieces]],
+            padded[np.add(first_pieces, [own.slot for own in pieces])],
             np.hstack([example.edge_index + first for example, first in zip(examples, first_nodes, strict=True)]),
             _mask([len(parse.words) + 2 for example in examples for parse in example.parses]),
         )

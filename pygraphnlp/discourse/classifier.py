@@ -1,10 +1,12 @@
 """A trained model, ready to use."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
+from torch import Tensor
+from tqdm import tqdm
 
 from .. import model_folder
 from ..encoders import autocast, by_length, choose_device
@@ -24,6 +26,21 @@ _PIECES_PER_BATCH = 1024
 _RELATIONS_PREPARED_TOGETHER = 4096
 
 
+def saved_parser(folder: Path) -> str:
+    """The parser that a model was trained with."""
+    return str(model_folder.read_settings(folder, TASK).get("parser"))
+
+
+def _saved_table(words: Any, pmi: Any) -> PMITable:
+    match words, pmi:
+        case list(), {
+            "keys": Tensor(dtype=torch.int64, ndim=1) as keys,
+            "values": Tensor(dtype=torch.float32) as values,
+        }:
+            return PMITable([str(word) for word in words], keys.numpy().copy(), values.numpy().copy())
+    raise ValueError("its PMI table has another layout")
+
+
 class RelationClassifier:
     def __init__(self, model: SemanticGAT, table: PMITable, parser: str | None = None) -> None:
         self.model, self.table, self.config = model, table, model.config
@@ -34,15 +51,12 @@ class RelationClassifier:
         """On `device`, or on the GPU if there is one. `parser` replaces the one that the model was trained with."""
         folder = Path(folder)
         saved = model_folder.load(folder, TASK, ("weights", "pmi", "vocabulary"))
-        try:
+        with model_folder.interpreting(folder):
             config = Config.read(saved.config)
-        except ValueError as error:
-            raise ValueError(f"{folder} is damaged, or from a newer pygraphnlp: {error}") from None
+            table = _saved_table(saved.parts["vocabulary"], saved.parts["pmi"])
         with torch.random.fork_rng(devices=[]):
             model = SemanticGAT(config)
         model_folder.load_own_weights(model, saved.parts["weights"], folder)
-        pmi = saved.parts["pmi"]
-        table = PMITable(saved.parts["vocabulary"], pmi["keys"].numpy(), pmi["values"].numpy())
         return cls(model.to(choose_device(device)).eval(), table, parser)
 
     def export(self) -> model_folder.SavedModel:
@@ -56,24 +70,27 @@ class RelationClassifier:
     def predict(self, arg1: str, arg2: str) -> Prediction:
         return self.predict_relations([Relation(arg1, arg2)])[0]
 
-    def predict_relations(self, relations: Sequence[Relation]) -> list[Prediction]:
-        """In the order given. Many relations at once are faster than one by one."""
+    def predict_relations(self, relations: Sequence[Relation], progress: bool = False) -> list[Prediction]:
+        """In the order given. Many relations at once are faster than one by one. `progress` shows on a terminal."""
         predictions = []
-        for start in range(0, len(relations), _RELATIONS_PREPARED_TOGETHER):
-            predictions += self.classify(self.prepare(relations[start : start + _RELATIONS_PREPARED_TOGETHER]))
+        with tqdm(total=len(relations), leave=False, disable=None if progress else True) as bar:
+            for examples in self._prepare_in_parts(relations):
+                predictions += self.classify(examples, bar.update)
         return predictions
 
-    def evaluate(self, relations: Sequence[Relation]) -> metrics.Scores:
+    def evaluate(self, relations: Sequence[Relation], progress: bool = False) -> metrics.Scores:
         """On labelled relations. Where the source tells, "between_sentences" scores those pairs alone."""
         relations = [relation for relation in relations if relation.implicit]
         if not relations or not all(relation.labels for relation in relations):
             raise ValueError("evaluation needs implicit relations, each with a label")
-        return self.score(self.predict_relations(relations))
+        return self.score(self.predict_relations(relations, progress))
+
+    def graphs(self, relations: Sequence[Relation]) -> list[WordGraph]:
+        """Each pair's words and edges, with each layer's attention."""
+        return [self._graph(example) for examples in self._prepare_in_parts(relations) for example in examples]
 
     @torch.no_grad()
-    def graph(self, relation: Relation) -> WordGraph:
-        """The pair's words and edges, with each layer's attention."""
-        (example,) = self.prepare([relation])
+    def _graph(self, example: Example) -> WordGraph:
         first, second = example.parses
         edges = word_edges(example.parses, self.table, self.config)
         words = word_nodes(example.parses)
@@ -81,6 +98,10 @@ class RelationClassifier:
             attention = [weights.cpu()[words][:, words].tolist() for weights in self.model.attention(example)]
         pairs = {kind: list(zip(*ends.tolist(), strict=True)) for kind, ends in edges.items()}
         return WordGraph((first.words, second.words), pairs, attention)
+
+    def _prepare_in_parts(self, relations: Sequence[Relation]) -> Iterator[list[Example]]:
+        for start in range(0, len(relations), _RELATIONS_PREPARED_TOGETHER):
+            yield self.prepare(relations[start : start + _RELATIONS_PREPARED_TOGETHER])
 
     def prepare(
         self, relations: Sequence[Relation], parses: Sequence[tuple[Parse, Parse]] | None = None
@@ -92,12 +113,13 @@ class RelationClassifier:
         ]
 
     @torch.no_grad()
-    def classify(self, examples: Sequence[Example]) -> list[Prediction]:
+    def classify(self, examples: Sequence[Example], advance: Callable[[int], Any] = lambda _: None) -> list[Prediction]:
         labels = self.config.labels
         probabilities = torch.empty(len(examples), len(labels))
         with autocast(self.model.device, self.config.precision):
             for group in by_length([example.size for example in examples], _PIECES_PER_BATCH):
                 probabilities[group] = self.model.probabilities([examples[index] for index in group]).cpu()
+                advance(len(group))
         return [
             Prediction(example.relation, labels[row.index(max(row))], dict(zip(labels, row, strict=True)))
             for example, row in zip(examples, probabilities.tolist(), strict=True)

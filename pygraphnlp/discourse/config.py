@@ -10,7 +10,7 @@ from .relations import CLASSES
 OTHER = "Other"
 
 Class = Literal["Comparison", "Contingency", "Expansion", "Temporal"]
-Width = Annotated[int, Field(gt=0, le=1024)]
+Width = Annotated[int, Field(gt=0, le=512)]
 Count = Annotated[int, Field(gt=0, le=16)]
 
 # In each group, the encoder's guess at the first word stands for them all.
@@ -65,7 +65,7 @@ class Config(TrainingSettings):
     pmi_threshold: float = 0.4
     pmi_min_windows: PositiveInt = 40
 
-    gat_layers: Annotated[int, Field(ge=0, le=16)] = 2
+    gat_layers: Annotated[int, Field(ge=0, le=8)] = 2
     heads: Count = 4
     hidden: Width = 64
     widest_convolution: Count = 3

@@ -78,8 +78,7 @@ def add_commands(commands: Any) -> None:
     predict.add_argument(
         "--input", type=Path, metavar="FILE", help="JSON lines with id, review and rebuttal, or an RR file"
     )
-    predict.add_argument("--output", type=Path, metavar="FILE.jsonl", help="write JSON lines, not a table")
-    predict.add_argument("--html", type=Path, metavar="FILE", help="also write a report")
+    command_options.add_outputs(predict)
     predict.set_defaults(run=_predict)
 
     evaluate = actions.add_parser("evaluate", help="score a model on a file of the Review-Rebuttal corpus")

@@ -36,12 +36,10 @@ class PairExtractor:
         """The model in `folder`, or the one that ships; on `device`, or on the GPU if there is one."""
         folder = SHIPPED_MODEL if folder is None else Path(folder)
         saved = model_folder.load(folder, TASK, ("weights", "vocabulary"))
-        try:
+        with model_folder.interpreting(folder):
             config = Config.read(saved.config)
             vocabulary = Vocabulary(saved.parts["vocabulary"])
             check_size(config, vocabulary, saved.parts["weights"])
-        except ValueError as error:
-            raise ValueError(f"{folder} is damaged, or from a newer pygraphnlp: {error}") from None
         with torch.random.fork_rng(devices=[]):
             model = SADGCN(config, vocabulary)
         model_folder.load_own_weights(model, saved.parts["weights"], folder)

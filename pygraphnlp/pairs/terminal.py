@@ -5,22 +5,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..terminal import plain, score_table
 from .metrics import Scores
 from .prediction import Argument, Prediction
 
 
-def _plain(text: str) -> Text:
-    """On one line, and with no control character for the terminal to obey."""
-    return Text("".join(character for character in " ".join(text.split()) if character.isprintable()))
-
-
 def _cell(argument: Argument) -> Text:
-    return Text.assemble((f"[{argument.span[0]}-{argument.span[1]}] ", "dim"), _plain(argument.text))
+    return Text.assemble((f"[{argument.span[0]}-{argument.span[1]}] ", "dim"), plain(argument.text))
 
 
 def print_prediction(prediction: Prediction) -> None:
     title = prediction.summary if prediction.document.id is None else f"{prediction.document.id}: {prediction.summary}"
-    table = Table(title=_plain(title), title_justify="left", box=box.SQUARE, show_lines=True, expand=True)
+    table = Table(title=plain(title), title_justify="left", box=box.SQUARE, show_lines=True, expand=True)
     table.add_column("Review", ratio=1, overflow="fold")
     table.add_column("Rebuttal", ratio=1, overflow="fold")
     table.add_column("Score", justify="right")
@@ -32,10 +28,4 @@ def print_prediction(prediction: Prediction) -> None:
 
 
 def print_scores(scores: Scores) -> None:
-    table = Table("", box=box.SIMPLE)
-    for heading in ("Precision", "Recall", "F1", "Gold"):
-        table.add_column(heading, justify="right")
-    for name, row in scores.items():
-        figures = [f"{row[key]:.2f}" for key in ("precision", "recall", "f1")]
-        table.add_row(name.replace("_", " "), *figures, str(row["gold"]))
-    Console().print(table)
+    Console().print(score_table(scores))

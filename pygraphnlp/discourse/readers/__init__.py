@@ -8,7 +8,11 @@ from .folders import corpus_files
 from .formats import read_file
 from .request import SECTIONS, Request
 
-__all__ = ["read_relations"]
+__all__ = ["OtherSectionsError", "read_relations"]
+
+
+class OtherSectionsError(ValueError):
+    """The corpus lacks the sections of the split that was asked for."""
 
 
 def read_relations(
@@ -33,7 +37,7 @@ def read_relations(
         return relations
     if split and request.sections_left_out:
         wanted = SECTIONS[split]
-        raise ValueError(
+        raise OtherSectionsError(
             f"{path} holds no implicit relation in PDTB's {split} sections, {wanted[0]} to {wanted[-1]}: "
             f"its sections are {', '.join(map(str, sorted(request.sections_left_out)))}"
         )

@@ -1,0 +1,225 @@
+import dataclasses
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+pytest.importorskip("pydantic")
+pytest.importorskip("transformers")
+
+import transformers
+
+from pygraphnlp import model_folder, training
+from pygraphnlp.cli import main
+from pygraphnlp.discourse import Parse, Relation, RelationClassifier, train
+from pygraphnlp.discourse.blocks import Aggregation, DynamicConvolution, InteractionLayer
+from pygraphnlp.discourse.config import Config
+from pygraphnlp.discourse.model import SemanticGAT
+from pygraphnlp.discourse.pmi import PMITable
+from pygraphnlp.discourse.relations import CLASSES
+from pygraphnlp.discourse.training import choose_relations
+
+from .models import SUBJECTS, save_encoder
+
+SAMPLES = Path(__file__).parents[1] / "pygraphnlp" / "samples"
+SMALL = {"hidden": 16, "filters": 8, "parser": "conllu", "precision": "fp32"}
+QUICK = SMALL | {"epochs": 4, "batch_size": 8, "learning_rate": 0.01, "dropout": 0, "pmi_min_windows": 1}
+
+
+def relation(first, second, *labels, **facts):
+    chains = tuple(Parse(tuple(text.split()), tuple(range(-1, len(text.split()) - 1))) for text in (first, second))
+    return Relation(first, second, labels, parses=chains, **facts)
+
+
+def corpus(count, seed):
+    """The second argument gives the class away."""
+    generator = random.Random(seed)
+    filler = lambda: " ".join(generator.choices(SUBJECTS[4:], k=generator.randint(1, 5)))  # noqa: E731
+    return [
+        relation(filler(), " ".join([SUBJECTS[index % 4]] * 3), CLASSES[index % 4], between_sentences=index < 6)
+        for index in range(count)
+    ]
+
+
+@pytest.fixture(scope="module")
+def encoder(tmp_path_factory):
+    return save_encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture(scope="module")
+def folder(encoder, tmp_path_factory):
+    output = tmp_path_factory.mktemp("model")
+    train(corpus(64, 0), corpus(16, 1), output, settings=QUICK | {"encoder": encoder, "tuned_layers": 1}, device="cpu")
+    return output
+
+
+def untrained(encoder, preset="default", **changes):
+    torch.manual_seed(0)
+    model = SemanticGAT(Config.of(preset, SMALL | {"encoder": encoder} | changes)).eval()
+    return RelationClassifier(model, PMITable.count([SUBJECTS[:5], SUBJECTS[5:]], 5, 0.4))
+
+
+def probabilities(classifier, relations):
+    return torch.tensor([list(one.probabilities.values()) for one in classifier.predict_relations(relations)])
+
+
+def test_the_interaction_layer_is_equation_9():
+    torch.manual_seed(0)
+    layer, nodes = InteractionLayer(5, 3, 4, 0.0), torch.randn(6, 5)
+    joined = torch.rand(6, 6) < 0.4
+    joined.fill_diagonal_(False)
+    h = (nodes @ layer.gat.lin.weight.T).view(6, 4, 3).double()
+    z = (h * layer.gat.att_dst).sum(-1)[:, None] + (h * layer.gat.att_src).sum(-1)
+    z = torch.nn.functional.leaky_relu(z, 0.2).masked_fill(~(joined | torch.eye(6).bool())[..., None], -torch.inf)
+    expected = torch.einsum("ijk,jkc->ic", z.softmax(1), h).tanh()
+    torch.testing.assert_close(layer(nodes, joined.nonzero().T.flip(0)), expected.float())
+
+
+def test_the_convolutions_match_conv1d_and_pooling_ignores_padding():
+    torch.manual_seed(0)
+    convolution, aggregation, words = DynamicConvolution(4, 5, 3), Aggregation(5), torch.randn(1, 6, 4)
+    features = convolution(words)
+    for width, linear in enumerate(convolution.filters, start=1):
+        padded = torch.nn.functional.pad(words.mT, (0, width - 1))
+        expected = torch.conv1d(padded, linear.weight.view(5, 4, width), linear.bias).relu().mT
+        torch.testing.assert_close(features[:, :, width - 1], expected)
+    real = features[0, :4]
+    expected = torch.cat([real.amax(0), (aggregation.score(real).softmax(0) * real).sum(0)]).flatten()
+    torch.testing.assert_close(aggregation(features, torch.arange(6)[None] < 4)[0], expected)
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+@pytest.mark.parametrize("kind", ["bert", "roberta", "modernbert", "distilbert", "electra", "deberta-v2"])
+def test_a_result_does_not_depend_on_its_batch(tmp_path, kind, preset):
+    classifier = untrained(save_encoder(tmp_path, kind), preset)
+    relations = [*corpus(4, 2), relation("proofs " * 90, "figures memory " * 50), relation("a", "b")]
+    alone = torch.cat([probabilities(classifier, [one]) for one in relations])
+    torch.testing.assert_close(probabilities(classifier, relations), alone)
+
+
+def test_no_word_of_a_long_pair_is_dropped(encoder):
+    classifier = untrained(encoder)
+    long = "proofs " * 100
+    pairs = [(long, long), ("memory " + long[7:], long), (long, long[7:] + "memory")]
+    plain, *changed = probabilities(classifier, [relation(*pair) for pair in pairs])
+    assert not any(torch.allclose(plain, other, atol=1e-6, rtol=0) for other in changed)
+
+
+def test_the_slot_starts_as_the_language_models_own_guess(encoder, tmp_path):
+    language_model = transformers.AutoModelForMaskedLM.from_pretrained(encoder).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(encoder)
+    for part in (language_model, tokenizer):
+        part.save_pretrained(tmp_path)
+    cues = SUBJECTS[:4]
+    classifier = untrained(str(tmp_path), connectives={name: (cue,) for name, cue in zip(CLASSES, cues, strict=True)})
+    _, guesses = classifier.model.embed(classifier.model.batch(classifier.prepare([relation("the paper", "you")])))
+    logits = language_model(torch.tensor([tokenizer.encode("the paper [MASK] you")])).logits
+    torch.testing.assert_close(guesses[0], logits[0, 3, tokenizer.convert_tokens_to_ids(cues)])
+
+
+def test_a_connective_competes_only_within_its_class(encoder):
+    groups = dict.fromkeys(CLASSES, ("x",)) | {"Contingency": ("because|since", "so")}
+    connectives = untrained(encoder, connectives=groups).model.connectives
+    guesses = torch.randn(3, 5)
+    known = [("Contingency", "since"), ("Contingency", "unlisted"), ("Temporal", None)]
+    torch.testing.assert_close(connectives.loss(guesses, known), -guesses[0, 1:3].log_softmax(0)[0] / 3)
+    torch.testing.assert_close(connectives.label_scores(guesses)[:, 1], guesses[:, 1:3].logsumexp(1))
+
+
+def test_training_copies_several_senses_and_limits_explicit_relations():
+    explicit = [relation("a", "b", "Comparison", implicit=False, between_sentences=index > 4) for index in range(8)]
+    chosen = choose_relations([relation("a", "b", "Temporal", "Expansion"), *explicit], Config(explicit_per_class=3))
+    assert [one.labels for one in chosen] == [("Comparison",)] * 3 + [("Expansion",), ("Temporal",)]
+    assert all(one.between_sentences for one in chosen[:3])
+
+
+def test_prediction_reads_neither_label_nor_connective(folder):
+    classifier, relations = RelationClassifier.load(folder, "cpu"), corpus(4, 3)
+    told = [dataclasses.replace(one, labels=("Temporal",), connective="then") for one in relations]
+    assert torch.equal(probabilities(classifier, relations), probabilities(classifier, told))
+
+
+@pytest.mark.parametrize("changes", [{"preset": "paper"}, {}, {"against_rest": "Temporal"}, {"gat_layers": 0}], ids=str)
+def test_it_learns_and_its_folder_gives_the_same_scores(encoder, tmp_path, device, changes):
+    settings = QUICK | {"encoder": encoder} | changes
+    preset = settings.pop("preset", "default")
+    train(corpus(128, 0), corpus(16, 1), tmp_path, preset, settings, device=device)
+    scores = RelationClassifier.load(tmp_path, device).evaluate(corpus(16, 1))
+    assert scores == json.loads((tmp_path / "config.json").read_text())["scores"]["dev"]
+    assert scores["macro_f1"] > 90
+    assert scores["between_sentences"]["count"] == 6
+    assert list(scores["classes"]) == (["Temporal", "Other"] if "against_rest" in changes else list(CLASSES))
+
+
+def test_a_resumed_run_ends_where_an_unbroken_one_does(encoder, tmp_path, monkeypatch):
+    def run(name, **options):
+        settings = QUICK | {"encoder": encoder, "epochs": 2, "dropout": 0.2}
+        train(corpus(24, 0), corpus(8, 1), tmp_path / name, settings=settings, device="cpu", **options)
+        return json.loads((tmp_path / name / "config.json").read_text())["files"]
+
+    step = training._Run._step
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(training._Run, "_step", lambda *args: step(*args) if args[-1] < 4 else 1 / 0)
+        run("broken")
+    assert run("broken", resume=True) == run("whole")
+
+
+def test_the_folder_keeps_the_pmi_table_and_only_the_tuned_layers(folder):
+    saved = model_folder.load(folder, "discourse")
+    texts = [one.arg1.split() + one.arg2.split() for one in dict.fromkeys(corpus(64, 0))]
+    table, counted = RelationClassifier.load(folder).table, PMITable.count(texts, 20, 0.4)
+    assert counted.related(SUBJECTS, SUBJECTS).any()
+    assert (table.related(SUBJECTS, SUBJECTS) == counted.related(SUBJECTS, SUBJECTS)).all()
+    assert saved.config["parser"] == "conllu"
+    assert {name.split(".")[4] for name in saved.parts["weights"] if ".layer." in name} == {"1"}
+
+
+def test_attention_lies_on_the_edges(folder):
+    (graph,) = RelationClassifier.load(folder).graphs([relation("the memory latency", "proofs tuning")])
+    joined = torch.eye(5).bool()
+    for first, second in (edge for edges in graph.edges.values() for edge in edges):
+        joined[first, second] = joined[second, first] = True
+    attention = torch.tensor(graph.attention)
+    assert torch.equal(attention > 0, joined.expand(2, 5, 5))
+    torch.testing.assert_close(attention.sum(-1), torch.ones(2, 5))
+
+
+def test_mistakes_are_named(folder, tmp_path):
+    with pytest.raises(ValueError, match="takes its parses from CoNLL-U"):
+        RelationClassifier.load(folder).predict("It rained.", "We left.")
+    with pytest.raises(ValueError, match="each with a label"):
+        RelationClassifier.load(folder).evaluate([relation("a", "b")])
+    with pytest.raises(ValueError, match="each with a label"):
+        train([relation("a", "b")], corpus(4, 0), tmp_path)
+    with pytest.raises(SystemExit, match="either two arguments"):
+        main(["discourse", "predict", "only one", "--model", str(folder)])
+    saved = model_folder.load(shutil.copytree(folder, tmp_path / "copy"), "discourse")
+    model_folder.save(tmp_path / "copy", dataclasses.replace(saved, parts=saved.parts | {"pmi": [1]}))
+    with pytest.raises(ValueError, match=r"damaged.*PMI"):
+        RelationClassifier.load(tmp_path / "copy")
+
+
+def test_the_commands_on_the_sample_with_the_real_parser(encoder, tmp_path, capsys):
+    pytest.importorskip("en_core_web_sm")
+    model, lines, page, dev = tmp_path / "model", tmp_path / "out.jsonl", tmp_path / "out.html", "relations-dev.tsv"
+
+    def run(*arguments):
+        main(["discourse", *map(str, arguments)])
+        return capsys.readouterr().out
+
+    data = ["--train", SAMPLES / "relations-train.tsv", "--dev", SAMPLES / dev]
+    run("train", *data, "--output", model, "--encoder", encoder, "--set", "epochs=1")
+    scores = json.loads(run("evaluate", "--input", SAMPLES / dev, "--model", model, "--json"))
+    assert f"accuracy {scores['accuracy']:.2f}" in run("evaluate", "--input", SAMPLES / dev, "--model", model)
+
+    run("predict", "--input", SAMPLES / dev, "--model", model, "--output", lines, "--html", page)
+    answers = [json.loads(line) for line in lines.read_text().splitlines()]
+    gold = [line.split("\t")[2] for line in (SAMPLES / dev).read_text().splitlines()[1:]]
+    right = sum(answer["label"] == label for answer, label in zip(answers, gold, strict=True))
+    assert scores["accuracy"] == 100 * right / 16
+    assert all(sum(answer["probabilities"].values()) == pytest.approx(1) for answer in answers)
+    assert "potatoes" in page.read_text()
+    assert "[red]rain" in run("predict", "[red]rain fell.", "We left.", "--model", model)
