@@ -1,7 +1,6 @@
 """The `pygraphnlp` command. Each subcommand imports what it needs, so that `--help` does not wait for torch."""
 
 import argparse
-import atexit
 import gc
 import io
 import os
@@ -49,9 +48,8 @@ def make_parser() -> argparse.ArgumentParser:
 def main(argv: list[str] | None = None) -> None:
     options = make_parser().parse_args(argv)
     if argv is None:
-        # Imports make a million lasting objects, which the collector would walk again and again, and at exit.
+        # Imports make a million lasting objects, which the collector would walk again and again.
         gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # users' text may lie outside the terminal's encoding
     try:

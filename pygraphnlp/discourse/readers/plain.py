@@ -13,7 +13,7 @@ _LABEL_COLUMNS = ("label", "labels", "sense", "senses")
 
 
 def _labels(row: dict[str, Any]) -> list[str]:
-    value = next((row[name] for name in _LABEL_COLUMNS if row.get(name) is not None), [])
+    value: Any = next((row[name] for name in _LABEL_COLUMNS if row.get(name) is not None), [])
     labels = value if isinstance(value, list) else [value]
     return [str(label) for label in labels]
 
