@@ -19,7 +19,8 @@ from .graphs import compiled
 
 SUMMARY_TYPES = ["rouge1", "rouge2", "rougeL", "rougeLsum"]
 MOST_SENTENCES_FOR_ROUGE_SCORE = 1000  # past this it would take most of the run
-SET_OPS = [
+Op = Callable[..., Tensor]
+SET_OPS: list[tuple[Op, Op, Op]] = [
     (ops.pairwise_rouge_n, plain.pairwise_comparing, plain.pairwise_product),
     (ops.shared_token_count, plain.shared_comparing, plain.shared_product),
 ]
@@ -94,7 +95,7 @@ def _text_cases(sentences: list[str], setting: Setting) -> Iterator[Case]:
             yield _text_case(work, f"B={count} sentences={length}", types, *sides(count, length))
 
 
-def _id_case(op: Callable[..., Tensor], ids: list[Tensor], compile_peers: bool, **peers: Callable[..., Tensor]) -> Case:
+def _id_case(op: Op, ids: list[Tensor], compile_peers: bool, **peers: Op) -> Case:
     calls: dict[str, Call] = {f"torch, {name}": partial(peer, *ids) for name, peer in peers.items()}
     if compile_peers:
         calls |= {f"torch.compile, {name}": partial(plain.compiled(peer), *ids) for name, peer in peers.items()}
@@ -120,7 +121,7 @@ def _id_cases(sentences: list[str], setting: Setting) -> Iterator[Case]:
         padded = (torch.nn.functional.pad(ids, (0, width - ids.shape[1])) for ids in RougeScorer([]).encode(*texts))
         return [ids.view(shape).to(setting.device) for ids in padded]
 
-    def case(op: Callable[..., Tensor], shape: tuple[int, ...], **peers: Callable[..., Tensor]) -> Case:
+    def case(op: Op, shape: tuple[int, ...], **peers: Op) -> Case:
         return _id_case(op, sides(*shape), setting.compile, **peers)
 
     for shape in (32, 40), (200_000, 64), (4096, 600):
@@ -166,10 +167,11 @@ def wide_cases(condition: Condition, setting: Setting) -> Iterator[Case]:
         yield from _wide_text_cases(texts[0], texts[1], f"B={condition.batch} words={condition.length}")
 
     rows = [condition.lay_out(ids) for ids in RougeScorer([]).encode(*texts)]
-    for op, ids, peers in (
+    jobs: tuple[tuple[Op, list[Tensor], dict[str, Op]], ...] = (
         (ops.rouge_n, rows, {"comparing": plain.rouge_2_comparing, "sorting": plain.rouge_2_sorting}),
         (ops.rouge_l, rows, {"rows": plain.rouge_l_by_rows}),
         *((op, [ids[None] for ids in rows], {"comparing": one, "product": other}) for op, one, other in SET_OPS),
-    ):
+    )
+    for op, ids, peers in jobs:
         case = _id_case(op, ids, condition.compiled, **peers)
         yield dataclasses.replace(case, ours=compiled(case.ours)) if condition.compiled else case

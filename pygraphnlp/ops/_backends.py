@@ -3,7 +3,7 @@
 import importlib
 import importlib.util
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 
@@ -29,7 +29,7 @@ HALVES = (torch.float16, torch.bfloat16)
 CUDA_FAMILIES = ("crf", "rouge")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Backend:
     """`module` has a function for each kernel, which takes the kernel's arguments and then its outputs."""
 
@@ -37,10 +37,10 @@ class Backend:
     module: ModuleType | None = None
     reads_halves: bool = True
     advice: str = ""
+    is_reference: bool = field(init=False)
 
-    @property
-    def is_reference(self) -> bool:
-        return self.module is None
+    def __post_init__(self) -> None:
+        self.is_reference = self.module is None
 
     def prepare(self, tensor: Tensor) -> Tensor:
         """A floating-point input as this back end reads it."""

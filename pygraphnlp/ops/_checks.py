@@ -50,7 +50,7 @@ def check_shape(name: str, tensor: Tensor, shape: tuple[int, ...]) -> None:
 
 def check_rank(name: str, tensor: Tensor, *layouts: str) -> None:
     """As many dimensions as one of `layouts`, which have a letter for each: "BND"."""
-    rank = tensor.dim()
+    rank = tensor.ndim
     for layout in layouts:
         if rank == len(layout):
             return
@@ -110,4 +110,6 @@ def as_number(name: str, value: Any) -> float:
 
 def at_most(count: int, limit: int) -> int:
     """`min`, which for symbolic sizes must not tie a compiled graph to either answer."""
-    return min(count, limit) if type(count) is type(limit) is int else torch.sym_min(count, limit)
+    if type(count) is type(limit) is int:
+        return count if count < limit else limit
+    return torch.sym_min(count, limit)

@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 _public_library = torch.library.Library("pygraphnlp", "DEF")
 _kernel_library = torch.library.Library("pygraphnlp_kernels", "DEF")
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+_dispatch_modes = torch._C._len_torch_dispatch_stack
 
 # Each public op's family, by the op's name.
 families: dict[str, str] = {}
@@ -68,18 +69,7 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
 
 def if_wanted(like: Tensor, wanted: bool, shape: tuple[int, ...], dtype: torch.dtype | None = None) -> Tensor:
     """A kernel's optional output. When not wanted it is None, as even an empty tensor costs a microsecond."""
-    return like.new_empty(*shape, dtype=dtype) if wanted else None  # type: ignore[return-value]
-
-
-def keep_for_backward_only(ctx: Any, *outputs: Tensor | None) -> None:
-    """Marks outputs that no gradient flows into, so that autograd makes no zeros for them."""
-    ctx.set_materialize_grads(False)
-    ctx.mark_non_differentiable(*[output for output in outputs if output is not None])
-
-
-def input_gradients(ctx: Any, gradients: dict[int, Tensor]) -> tuple[Tensor | None, ...]:
-    """What a backward function returns, from the gradients by the position of their inputs."""
-    return tuple([gradients[position] if need else None for position, need in enumerate(ctx.needs_input_grad)])
+    return like.new_empty(size=shape, dtype=dtype) if wanted else None  # type: ignore[return-value]
 
 
 def _with_placeholders(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -99,9 +89,7 @@ def _is_lazy(tensor: Tensor) -> bool:
     return tensor._is_zerotensor() or tensor.is_neg()
 
 
-def _as_gradient(gradient: Tensor | None) -> Tensor | None:
-    if gradient is None:
-        return None
+def _as_gradient(gradient: Tensor) -> Tensor:
     if forward_ad._current_level >= 0 and forward_ad.unpack_dual(gradient).tangent is not None:
         refuse_second_derivative()
     return gradient.new_empty(gradient.shape).copy_(gradient) if _is_lazy(gradient) else gradient
@@ -125,7 +113,7 @@ class Kernel:
     """Decorates a function that allocates a kernel's outputs, which also serves as its fake implementation.
 
     The back end's function of the same name fills them. The family is the name of the defining module. Call a
-    kernel with positional arguments only, and with a tensor first.
+    kernel with positional arguments only, and with a tensor first. torch reads a shape fastest as `size=...`.
     """
 
     def __init__(self, allocate: Callable[..., Any]) -> None:
@@ -137,24 +125,34 @@ class Kernel:
             position for position, argument in enumerate(self._op._schema.arguments) if "Tensor" in str(argument.type)
         ]
         self._save: Callable[..., None] = lambda ctx, inputs, output: None
-        self._backward: Callable[..., Any] = refuse_second_derivative
+        self._backward: Callable[..., Any] = lambda ctx, grad: ()
+        self._shown_outputs: int | None = None  # how many autograd sees; None, for a backward kernel, is all
         kernels.append(self)
 
         def forward(ctx: Any, *args: Any) -> Any:
-            output = self._run(*args)
+            output = self._run(args)
             self._save(ctx, args, output)
-            return output
+            return output[: self._shown_outputs] if type(output) is tuple else output
 
-        def backward(ctx: Any, *gradients: Tensor | None) -> Any:
-            if all(gradient is None for gradient in gradients):  # only with set_materialize_grads(False)
-                return (None,) * len(ctx.needs_input_grad)
-            return self._backward(ctx, *map(_as_gradient, gradients))
+        def backward(ctx: Any, grad: Tensor | None, *_: Tensor | None) -> Any:
+            if self._shown_outputs is None:
+                refuse_second_derivative()
+            needs = ctx.needs_input_grad
+            gradients = [None] * len(needs)
+            if grad is not None:
+                for position, gradient in enumerate(self._backward(ctx, _as_gradient(grad))):
+                    if needs[position]:
+                        gradients[position] = gradient
+            return tuple(gradients)
 
         # A kernel whose last argument is `for_gradient` keeps what its backward pass needs only when told to.
         may_keep_nothing = self._op._schema.arguments[-1].name == "for_gradient"
 
         def save_in_graph(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
             ctx.differentiate = _refuse_untraced_gradient if may_keep_nothing and not inputs[-1] else backward
+            if self._shown_outputs is not None and type(output) is tuple:
+                ctx.set_materialize_grads(False)
+                ctx.mark_non_differentiable(*output[self._shown_outputs :])
             self._save(ctx, inputs, output)
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
@@ -162,7 +160,7 @@ class Kernel:
         # Function.apply's Python half only serves torch.func, which never gets here.
         self._run_with_gradient = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
-        _kernel_library.impl(self._name, _with_placeholders(self._run), "CompositeExplicitAutograd")
+        _kernel_library.impl(self._name, _with_placeholders(lambda *args: self._run(args)), "CompositeExplicitAutograd")
         _kernel_library.impl(self._name, _with_placeholders(allocate), "Meta")
         torch.library.register_autograd(
             self._op,
@@ -172,11 +170,18 @@ class Kernel:
         )
 
     def register_gradient(self, save: Callable[..., None], backward: Callable[..., Any]) -> None:
-        """`save(ctx, inputs, output)` and `backward(ctx, *gradients)`, as torch.library.register_autograd has them."""
-        self._save, self._backward = save, backward
+        """`save(ctx, inputs, output)`, and `backward(ctx, grad)`, which gives the leading inputs' gradients.
+
+        Only the first output is then the caller's. The others are for `save`, and autograd is spared them.
+        """
+        self._save, self._backward, self._shown_outputs = save, backward, 1
+
+    def register_no_gradient(self) -> None:
+        """The outputs are constants."""
+        self._run_with_gradient, self._shown_outputs = lambda *args: self._run(args), 0
 
     def __call__(self, *args: Any) -> Any:
-        if args[0].is_meta or torch._C._len_torch_dispatch_stack() or profiler._is_profiler_enabled:
+        if args[0].is_meta or _dispatch_modes() or profiler._is_profiler_enabled:
             return self._op(*args)
         requires_grad = False
         for position in self._tensor_positions:
@@ -188,22 +193,19 @@ class Kernel:
         try:
             if requires_grad and torch.is_grad_enabled():
                 return self._run_with_gradient(*args)
-            return self._run(*args)
+            return self._run(args)
         except RuntimeError:
             # Rare enough to look for only now: vmap's gradients, and tensors that have outlived a torch.func call.
             if all(torch._C._has_storage(arg) and not _is_lazy(arg) for arg in args if isinstance(arg, Tensor)):
                 raise
         return self._op(*args)
 
-    def _run(self, *args: Any) -> Any:
+    def _run(self, args: tuple[Any, ...]) -> Any:
         first = args[0]
         if first.is_cuda and first.get_device() != torch._C._cuda_getDevice():
             with torch.cuda.device(first.device):
-                return self._run(*args)
+                return self._run(args)
         output = self._allocate(*args)
         launch = getattr(_backends.for_tensor(self._family, first).module, self._name)
-        if type(output) is tuple:
-            launch(*args, *output)
-        else:
-            launch(*args, output)
+        launch(*(args + (output if type(output) is tuple else (output,))))
         return output

@@ -14,7 +14,7 @@ from ..reference.crf import REDUCTIONS
 from ._backends import HALVES, Backend, select
 from ._checks import INTEGERS, as_integer, as_parameter, cast, check_float, check_rank, check_shape, check_tensor
 from ._crf_onnx import viterbi_for_onnx
-from ._library import Kernel, input_gradients, needs_gradient, onnx_forms, public_op, refuse_second_derivative
+from ._library import Kernel, needs_gradient, onnx_forms, public_op, refuse_second_derivative
 
 Inputs = tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None]
 
@@ -35,7 +35,7 @@ def crf_best_paths(
     """Tags and scores. With no `n`, those of the best path, without a dimension for the rank."""
     batch, length, _ = emissions.shape
     paths = (batch,) if n is None else (batch, n)
-    return emissions.new_empty((*paths, length), dtype=torch.int64), transitions.new_empty(paths)
+    return emissions.new_empty(size=(*paths, length), dtype=torch.int64), transitions.new_empty(size=paths)
 
 
 @Kernel
@@ -57,7 +57,7 @@ def crf_forward(
     if not batch_first:
         batch, length = length, batch
     trellis_size = 2 * length * count + _TRELLIS_SLACK if for_gradient else 0
-    return transitions.new_empty(() if reduction else batch), transitions.new_empty(batch, trellis_size)
+    return transitions.new_empty(size=() if reduction else (batch,)), transitions.new_empty(batch, trellis_size)
 
 
 @Kernel
@@ -98,18 +98,17 @@ def _empty_in_layout_of(emissions: Tensor, dtype: torch.dtype) -> Tensor:
     row_stride, position_stride, _ = emissions.stride()
     if row_stride < position_stride:
         return emissions.new_empty_strided((batch, length, count), (count, batch * count, 1), dtype=dtype)
-    return emissions.new_empty((batch, length, count), dtype=dtype)
+    return emissions.new_empty(size=(batch, length, count), dtype=dtype)
 
 
 def _save_likelihood(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.set_materialize_grads(False)
     ctx.save_for_backward(*inputs[:6], output[1])
     ctx.options = inputs[6:9]
 
 
-def _likelihood_backward(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor | None, ...]:
+def _likelihood_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
     *inputs, trellis = ctx.saved_tensors
-    return input_gradients(ctx, crf_backward(*inputs, *ctx.options, trellis, grad))
+    return crf_backward(*inputs, *ctx.options, trellis, grad)
 
 
 # An op of its own, or compilers would unroll the reference's loop for one length.
@@ -139,15 +138,13 @@ def _(emissions: Tensor, transitions: Tensor, *_: Tensor | None) -> tuple[Tensor
     return emissions.new_empty(emissions.shape), transitions.new_empty(transitions.shape), *ends
 
 
-def _posteriors_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    return input_gradients(ctx, _posteriors_gradients(*ctx.saved_tensors, grad))
+def _posteriors_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
+    return _posteriors_gradients(*ctx.saved_tensors, grad)
 
 
 _posteriors_gradients.register_autograd(refuse_second_derivative)
 crf_forward.register_gradient(_save_likelihood, _likelihood_backward)
-crf_best_paths.register_gradient(
-    lambda ctx, inputs, output: ctx.mark_non_differentiable(*output), lambda ctx, *_: (None,) * 7
-)
+crf_best_paths.register_no_gradient()
 crf_posteriors.register_gradient(lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:5]), _posteriors_backward)
 
 

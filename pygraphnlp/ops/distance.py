@@ -9,7 +9,7 @@ from .. import reference
 from ._backends import select
 from ._checks import accumulator, as_integer, as_number, at_most, cast, check_float, check_rank
 from ._graph import as_batch_mask
-from ._library import Kernel, if_wanted, input_gradients, keep_for_backward_only, needs_gradient, public_op
+from ._library import Kernel, if_wanted, needs_gradient, public_op
 
 # In all of these kernels x is [B,N,D], y is [B,M,D] of the same dtype or None for x itself, and p is 1 or 2.
 
@@ -25,7 +25,7 @@ def _point_gradients(x: Tensor, y: Tensor | None, for_x: bool, for_y: bool) -> t
 
 @Kernel
 def distances(x: Tensor, y: Tensor | None, p: int) -> Tensor:
-    return x.new_empty(_pair_shape(x, y), dtype=accumulator(x.dtype))
+    return x.new_empty(size=_pair_shape(x, y), dtype=accumulator(x.dtype))
 
 
 @Kernel
@@ -52,13 +52,12 @@ def minmax(
     A role is 0 for a pair that is not allowed, 1 if top-k dropped it, else 2. Only the back end that wrote these
     may read them: each has its own use for the distance of a pair that is not allowed.
     """
-    shape, wide = _pair_shape(x, y), accumulator(x.dtype)
-    return (
-        x.new_empty(shape),
-        if_wanted(x, for_gradient, shape, wide),
-        if_wanted(x, for_gradient, shape, torch.uint8),
-        if_wanted(x, for_gradient, (shape[0], 2), wide),
-    )
+    adj = x.new_empty(size=(shape := _pair_shape(x, y)))
+    if not for_gradient:
+        return adj, None, None, None  # type: ignore[return-value]
+    wide = accumulator(x.dtype)
+    dist, roles = x.new_empty(size=shape, dtype=wide), x.new_empty(size=shape, dtype=torch.uint8)
+    return adj, dist, roles, x.new_empty(size=(shape[0], 2), dtype=wide)
 
 
 @Kernel
@@ -79,16 +78,11 @@ def minmax_backward(
 def _register_gradient(forward: Kernel, backward: Kernel) -> None:
     def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         x, y, ctx.p = inputs[:3]
-        if isinstance(output, Tensor):
-            ctx.save_for_backward(x, y, output)
-        else:
-            keep_for_backward_only(ctx, *output[1:])
-            ctx.save_for_backward(x, y, *output[1:])
+        ctx.save_for_backward(x, y, *(output[1:] if type(output) is tuple else (output,)))
 
-    def differentiate(ctx: Any, grad: Tensor, *_: None) -> tuple[Tensor | None, ...]:
+    def differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
         x, y, *saved = ctx.saved_tensors
-        grad_x, grad_y = backward(grad.contiguous(), x, y, ctx.p, *saved, *ctx.needs_input_grad[:2])
-        return input_gradients(ctx, {0: grad_x, 1: grad_y})
+        return backward(grad.contiguous(), x, y, ctx.p, *saved, *ctx.needs_input_grad[:2])
 
     forward.register_gradient(save, differentiate)
 
@@ -99,16 +93,19 @@ _register_gradient(minmax, minmax_backward)
 
 def _batch_points(x: Tensor, y: Tensor | None, p: float) -> tuple[Tensor, Tensor | None]:
     check_float("x", x)
-    check_rank("x", x, "BND", "ND")
+    batched = x.ndim == 3
+    if not batched:
+        check_rank("x", x, "BND", "ND")
     if (p if type(p) is int else as_number("p", p)) not in (1, 2):
         raise ValueError(f"p must be 1 or 2, got {p!r}")
     if y is not None:
         check_float("y", y, x)
-        if y.dim() != x.dim() or y.shape[:-2] != x.shape[:-2] or y.shape[-1] != x.shape[-1]:
-            raise ValueError(f"y of shape {list(y.shape)} does not fit x of shape {list(x.shape)}")
+        x_shape, y_shape = x.shape, y.shape
+        if len(y_shape) != len(x_shape) or y_shape[-1] != x_shape[-1] or (batched and y_shape[0] != x_shape[0]):
+            raise ValueError(f"y of shape {list(y_shape)} does not fit x of shape {list(x_shape)}")
         if y.dtype is not x.dtype:
             x, y = x.float(), y.float()
-    if x.dim() == 3:
+    if batched:
         return x, y
     return x.unsqueeze(0), None if y is None else y.unsqueeze(0)
 

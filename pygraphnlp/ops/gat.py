@@ -21,7 +21,7 @@ from ._checks import (
     check_shape,
 )
 from ._graph import as_batch_mask, batch_with_adjacency
-from ._library import Kernel, if_wanted, input_gradients, keep_for_backward_only, public_op
+from ._library import Kernel, if_wanted, public_op
 from .edges import as_edge_index, sort_edges
 
 
@@ -112,32 +112,30 @@ def gat_edges_backward(
     """As the dense one, and then the gradients of any edge_scores, for each graph in the batch, and target_scores."""
     per_edge = (0,) if edge_scores is None else (h.shape[0], *edge_scores.shape)
     per_target = if_wanted(softmax, target_scores is not None, grad.shape[:3])
-    return *_backward_outputs(h), softmax.new_empty(per_edge), per_target
+    return *_backward_outputs(h), softmax.new_empty(size=per_edge), per_target
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     (h, att_src, att_dst, _, *rest), ctx.options = inputs[:-3], inputs[-3:]
-    keep_for_backward_only(ctx, output[1])
     # The output is not kept, so callers may change it in place.
     ctx.save_for_backward(output[1], h, att_src, att_dst, *rest)
 
 
-def _shared_gradients(grad_h: Tensor, parameters: Tensor) -> dict[int, Tensor]:
+def _shared_gradients(grad_h: Tensor, parameters: Tensor) -> tuple[Tensor, ...]:
     grad_src, grad_dst, grad_bias = parameters.unbind()
-    return {0: grad_h, 1: grad_src, 2: grad_dst, 3: grad_bias.reshape(-1)}
+    return grad_h, grad_src, grad_dst, grad_bias.reshape(-1)
 
 
-def _dense_backward(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor | None, ...]:
-    gradients = gat_dense_backward(grad.contiguous(), *ctx.saved_tensors, *ctx.options)
-    return input_gradients(ctx, _shared_gradients(*gradients))
+def _dense_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
+    return _shared_gradients(*gat_dense_backward(grad.contiguous(), *ctx.saved_tensors, *ctx.options))
 
 
-def _edges_backward(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor | None, ...]:
+def _edges_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     *saved, edge_index, by_target = ctx.saved_tensors
     by_source = sort_edges(edge_index, saved[1].shape[1], grad.shape[1], True)
     *shared, per_edge, per_target = gat_edges_backward(grad.contiguous(), *saved, by_source, by_target, *ctx.options)
     per_edge = per_edge.sum(0) if ctx.needs_input_grad[6] else per_edge
-    return input_gradients(ctx, _shared_gradients(*shared) | {6: per_edge, 7: per_target})
+    return *_shared_gradients(*shared), None, None, per_edge, per_target
 
 
 gat_dense.register_gradient(_save, _dense_backward)

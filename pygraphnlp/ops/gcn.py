@@ -9,7 +9,7 @@ from .. import reference
 from ._backends import select
 from ._checks import accumulator, as_number, as_parameter, cast, check_float, check_rank, check_tensor
 from ._graph import as_batch_mask, batch_with_adjacency
-from ._library import Kernel, if_wanted, input_gradients, keep_for_backward_only, public_op
+from ._library import Kernel, if_wanted, public_op
 from .edges import as_edge_index, sort_edges
 
 # A kernel's `activation` is a position in this list. Each has a derivative that follows from its output.
@@ -108,20 +108,19 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor], tens
     if not _CLAMP_PASSES_GRADIENT_AT_BOUND:
         min_degree *= 1 + 2 * torch.finfo(accumulator(h.dtype)).eps
     ctx.options = *options, min_degree, activation
-    keep_for_backward_only(ctx, degree)
     # Without an activation the output is not kept, so callers may change it in place.
     ctx.save_for_backward(h, graph, *rest, out if activation else None, degree)
 
 
-def _dense_backward(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor | None, ...]:
+def _dense_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
     saved, (for_adj, for_bias) = ctx.saved_tensors, ctx.needs_input_grad[1:3]
     grad_h, grad_adj, grad_bias = gcn_dense_backward(grad.contiguous(), *saved, *ctx.options, for_adj, for_bias)
     if for_adj:
         grad_adj = grad_adj.sum_to_size(saved[1].shape)
-    return input_gradients(ctx, {0: grad_h, 1: grad_adj, 2: grad_bias})
+    return grad_h, grad_adj, grad_bias
 
 
-def _edges_backward(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor | None, ...]:
+def _edges_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
     h, weight, mask, edge_index, by_target, out, degree = ctx.saved_tensors
     by_source = sort_edges(edge_index, h.shape[1], h.shape[1], True)
     for_weight, for_bias = ctx.needs_input_grad[1:3]
@@ -138,7 +137,7 @@ def _edges_backward(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor | None, ...
         for_weight,
         for_bias,
     )
-    return input_gradients(ctx, {0: grad_h, 1: grad_weight.sum(0) if for_weight else grad_weight, 2: grad_bias})
+    return grad_h, grad_weight.sum(0) if for_weight else grad_weight, grad_bias
 
 
 gcn_dense.register_gradient(lambda ctx, inputs, output: _save(ctx, inputs, output, 4), _dense_backward)

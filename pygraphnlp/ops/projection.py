@@ -9,7 +9,7 @@ from torch.nn import functional
 from ..reference._graph import zero_masked
 from ._backends import core, select, use_one_thread_if_forked
 from ._checks import as_mask, check_tensor
-from ._library import Kernel, if_wanted, input_gradients, needs_gradient, public_op
+from ._library import Kernel, if_wanted, needs_gradient, public_op
 
 # In multiply-adds. Below the first, a call to a kernel of ours costs more than it saves. From the second on,
 # oneDNN earns back the code that it generates for each new shape.
@@ -19,7 +19,7 @@ SMALLEST_FOR_ONEDNN = 2**31
 
 @Kernel
 def project_rows(x: Tensor, weight: Tensor, mask: Tensor | None) -> Tensor:
-    return x.new_empty(*x.shape[:-1], weight.shape[0])
+    return x.new_empty(size=(*x.shape[:-1], weight.shape[0]))
 
 
 @Kernel
@@ -29,9 +29,8 @@ def project_rows_backward(
     return if_wanted(x, for_x, x.shape), if_wanted(x, for_weight, weight.shape)
 
 
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    grad_x, grad_weight = project_rows_backward(grad.contiguous(), *ctx.saved_tensors, *ctx.needs_input_grad[:2])
-    return input_gradients(ctx, {0: grad_x, 1: grad_weight})
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
+    return project_rows_backward(grad.contiguous(), *ctx.saved_tensors, *ctx.needs_input_grad[:2])
 
 
 project_rows.register_gradient(lambda ctx, inputs, output: ctx.save_for_backward(*inputs), _backward)

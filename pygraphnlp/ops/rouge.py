@@ -14,17 +14,17 @@ def rouge_ngrams(targets: Tensor, predictions: Tensor, pad_id: int | None, n: in
     """Aligned pairs of rows `[B, L]`, or all pairs of sets `[B, N, L]`."""
     shape = targets.shape
     pairs = (shape[0],) if len(shape) == 2 else (shape[0], shape[1], predictions.shape[1])
-    return targets.new_empty((*pairs, 3), dtype=torch.float32)
+    return targets.new_empty(size=(*pairs, 3), dtype=torch.float32)
 
 
 @Kernel
 def rouge_lcs(targets: Tensor, predictions: Tensor, pad_id: int | None) -> Tensor:
-    return targets.new_empty((targets.shape[0], 3), dtype=torch.float32)
+    return targets.new_empty(size=(targets.shape[0], 3), dtype=torch.float32)
 
 
 @Kernel
 def rouge_shared(a: Tensor, b: Tensor, pad_id: int | None) -> Tensor:
-    return a.new_empty((*a.shape[:2], b.shape[1]))
+    return a.new_empty(size=(*a.shape[:2], b.shape[1]))
 
 
 def _as_ids(name: str, ids: Tensor, layout: str, like: Tensor | None = None) -> Tensor:

@@ -9,7 +9,7 @@ from .. import reference
 from ._backends import select
 from ._checks import as_integer, at_most, cast, check_float, check_rank
 from ._graph import as_batch_mask
-from ._library import Kernel, if_wanted, input_gradients, needs_gradient, public_op
+from ._library import Kernel, if_wanted, needs_gradient, public_op
 
 
 @Kernel
@@ -31,16 +31,11 @@ def keep_marked(values: Tensor, kept: Tensor) -> Tensor:
     return torch.empty_like(values)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.set_materialize_grads(False)
-    ctx.save_for_backward(output[1])
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
+    return (keep_marked(grad.contiguous(), *ctx.saved_tensors),)
 
 
-def _backward(ctx: Any, grad: Tensor, *_: None) -> tuple[Tensor | None, ...]:
-    return input_gradients(ctx, {0: keep_marked(grad.contiguous(), *ctx.saved_tensors)})
-
-
-keep_largest.register_gradient(_save, _backward)
+keep_largest.register_gradient(lambda ctx, inputs, output: ctx.save_for_backward(output[1]), _backward)
 keep_marked.register_gradient(lambda ctx, inputs, output: ctx.save_for_backward(inputs[1]), _backward)
 
 
