@@ -131,6 +131,11 @@ def test_disrpt_with_no_conllu_has_no_explicit_relations_or_parses(tmp_path):
         read_relations(tmp_path, parses=True)
 
 
+def test_a_malformed_note_costs_only_its_connective(tmp_path):
+    relations = read_relations(written(tmp_path, DISRPT, "so:_:12-14", "so:_:14-12"), explicit=True)
+    assert [relation.connective for relation in relations] == ["however", None, None]
+
+
 def test_tokens_count_from_the_start_of_each_document(tmp_path):
     alone = read_relations(written(tmp_path, DISRPT), explicit=True, parses=True)
     written(tmp_path, {"walk.conllu": "# newdoc_id = other\n" + sentence("Hi", [0]) + CONLLU})

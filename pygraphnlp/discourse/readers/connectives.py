@@ -44,7 +44,10 @@ class Connectives:
         self._notes: dict[tuple[str, str, int], list[Note]] = defaultdict(list)
         fields = (match[1] for misc in trees.misc if "PDTB=" in misc and (match := _NOTES.search(misc)))
         for match in filter(None, (_NOTE.fullmatch(note) for field in fields for note in field.split(";"))):
-            tokens, first, second = (set(token_indices(spans) if spans else ()) for spans in match.groups()[3:])
+            try:
+                tokens, first, second = (set(token_indices(spans) if spans else ()) for spans in match.groups()[3:])
+            except ValueError:  # notes are optional, so a malformed one costs only its connective
+                continue
             note = Note(match[3], tokens, (first - tokens, second - tokens))
             last = max(first | second)
             for end in {last, *(token for token in tokens if token > last)}:

@@ -23,10 +23,7 @@ class _Sibling:
         text = read_text(self.path, MOST_BYTES) if request.parses or (request.labelled and self.path.is_file()) else ""
         has_notes = request.labelled and "PDTB=" in text
         self._documents = conllu.documents(self.path, text) if request.parses or has_notes else {}
-        self._connectives = {}
-        for name, trees in self._documents.items() if has_notes else ():
-            with located(self.path, trees.line):
-                self._connectives[name] = Connectives(trees)
+        self._connectives = {name: Connectives(trees) for name, trees in self._documents.items() if has_notes}
 
     def _key(self, row: dict[str, str]) -> str | None:
         """A file of one document need not name it."""
