@@ -123,6 +123,8 @@ def _posteriors_gradients(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The gradients of the first four, through the reference."""
     absent = transitions.new_zeros(len(transitions))
+    if not emissions.numel():  # the reference would still walk an empty batch's whole length
+        return emissions.new_zeros(emissions.shape), transitions.new_zeros(transitions.shape), absent, absent.clone()
     # An op's body runs with autograd switched off. torch.func would not mind, but fails under hooks and modes.
     with torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.AutogradFunctionality, False), torch.enable_grad():
         scores: Any = [
