@@ -51,6 +51,7 @@ def call_with_huge_sizes(name, seeds):
 @pytest.mark.filterwarnings("ignore:.*fork.*")
 @pytest.mark.parametrize("name", OPS)
 def test_expanded_and_empty_tensors_of_huge_sizes(name):
+    results(torch.exp, {"input": torch.ones(1)})  # so that what autograd imports is not under the cap
     child = multiprocessing.get_context("fork").Process(target=call_with_huge_sizes, args=(name, range(40)))
     child.start()
     child.join(60)

@@ -109,6 +109,15 @@ def _refuse_untraced_gradient(*_: Any) -> None:
     )
 
 
+def backward_in_python(function: Callable[..., Any], allocate: Callable[..., Any]) -> Any:
+    """A backward pass with no kernel, made opaque to compilers. `torch.library.custom_op` would import Dynamo."""
+    op = _define(_kernel_library, function)
+    _kernel_library.impl(function.__name__, function, "CompositeExplicitAutograd")
+    _kernel_library.impl(function.__name__, allocate, "Meta")
+    torch.library.register_autograd(op, refuse_second_derivative, lib=_kernel_library)
+    return op
+
+
 class Kernel:
     """Decorates a function that allocates a kernel's outputs, which also serves as its fake implementation.
 

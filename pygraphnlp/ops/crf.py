@@ -14,7 +14,7 @@ from ..reference.crf import REDUCTIONS
 from ._backends import HALVES, Backend, select
 from ._checks import INTEGERS, as_integer, as_parameter, cast, check_float, check_rank, check_shape, check_tensor
 from ._crf_onnx import viterbi_for_onnx
-from ._library import Kernel, needs_gradient, onnx_forms, public_op, refuse_second_derivative
+from ._library import Kernel, backward_in_python, needs_gradient, onnx_forms, public_op
 
 Inputs = tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None]
 
@@ -111,9 +111,7 @@ def _likelihood_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
     return crf_backward(*inputs, *ctx.options, trellis, grad)
 
 
-# An op of its own, or compilers would unroll the reference's loop for one length.
-@torch.library.custom_op("pygraphnlp_kernels::crf_posteriors_backward", mutates_args=())
-def _posteriors_gradients(
+def crf_posteriors_backward(
     emissions: Tensor,
     transitions: Tensor,
     start: Tensor | None,
@@ -134,17 +132,19 @@ def _posteriors_gradients(
     return tuple(gradient.clone(memory_format=torch.contiguous_format) for gradient in gradients)  # type: ignore[return-value]
 
 
-@_posteriors_gradients.register_fake
-def _(emissions: Tensor, transitions: Tensor, *_: Tensor | None) -> tuple[Tensor, ...]:
+def _empty_gradients(emissions: Tensor, transitions: Tensor, *_: Tensor | None) -> tuple[Tensor, ...]:
     ends = (transitions.new_empty(transitions.shape[0]) for _ in range(2))
     return emissions.new_empty(emissions.shape), transitions.new_empty(transitions.shape), *ends
+
+
+# An op of its own, or compilers would unroll the reference's loop for one length.
+_posteriors_gradients = backward_in_python(crf_posteriors_backward, _empty_gradients)
 
 
 def _posteriors_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
     return _posteriors_gradients(*ctx.saved_tensors, grad)
 
 
-_posteriors_gradients.register_autograd(refuse_second_derivative)
 crf_forward.register_gradient(_save_likelihood, _likelihood_backward)
 crf_best_paths.register_no_gradient()
 crf_posteriors.register_gradient(lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:5]), _posteriors_backward)
