@@ -107,12 +107,22 @@ def choose_device(device: str | torch.device | None) -> torch.device:
     return chosen
 
 
-def autocast(device: torch.device, precision: str) -> torch.autocast:
+def _uses_bfloat16(device: torch.device, precision: str) -> bool:
     """A `precision` of "auto" is bfloat16 where the processor has instructions for it, and so is faster."""
     if precision != "auto":
-        enabled = precision == "bf16"
-    elif device.type == "cuda":
-        enabled = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        enabled = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
-    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+        return precision == "bf16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=_uses_bfloat16(device, precision))
+
+
+def cast_for_prediction(model: torch.nn.Module, device: torch.device, precision: str) -> None:
+    """Rounds once the weights that `autocast` would round on every call."""
+    if _uses_bfloat16(device, precision):
+        for module in model.modules():
+            if isinstance(module, torch.nn.Linear):
+                module.bfloat16()

@@ -46,6 +46,8 @@ class TrainingSettings(Settings):
     batch_size: PositiveInt = 16
     batches_sorted_together: PositiveInt = 12
     """More means less padding, and less variety in a batch."""
+    pass_size: PositiveInt | None = None
+    """To bound memory, a batch whose count times its largest size exceeds this is taken in several passes."""
     learning_rate: PositiveFloat = 1e-3
     encoder_learning_rate: PositiveFloat = 1e-5
     weight_decay: NonNegativeFloat = 0.01

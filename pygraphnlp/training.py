@@ -8,6 +8,7 @@ import random
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -18,14 +19,18 @@ from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGr
 from accelerate.utils import broadcast_object_list, set_seed
 from safetensors import SafetensorError, safe_open
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from tqdm import tqdm
 
 from . import model_folder
-from .encoders import autocast, choose_device
+from .encoders import autocast, by_length, choose_device
 from .settings import TrainingSettings
 
 CHECKPOINT = "checkpoint.safetensors"
 SECONDS_BETWEEN_CHECKPOINTS = 600
+
+# All but cuDNN's, which torch prefers on some GPUs, and which now and then gives NaN gradients in bfloat16.
+_ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 Example = TypeVar("Example")
 
@@ -259,13 +264,25 @@ class _Run:
             group["lr"] = group["peak"] * min((step + 1) / warmup, (total - step) / (total - warmup + 1))
 
         share = batch[rank::processes]
-        with self.trainer.autocast():
-            # A process with no share must still take part in the backward pass.
-            loss = self.wrapped([self.examples[index] for index in share or batch[:1]])
-        accelerator.backward(loss * (len(share) * processes / len(batch)))
+        # A process with no share must still take part in the backward pass.
+        passes = self._passes(share or batch[:1])
+        mean_loss = torch.zeros((), device=self.trainer.device)
+        for part in passes:
+            waiting = nullcontext() if part is passes[-1] else accelerator.no_sync(self.wrapped)
+            with waiting, sdpa_kernel(_ATTENTION_KERNELS):
+                with self.trainer.autocast():
+                    loss = self.wrapped([self.examples[index] for index in part]) * (len(part) / max(len(share), 1))
+                accelerator.backward(loss * (len(share) * processes / len(batch)))
+            mean_loss += loss.detach()
         norm = accelerator.clip_grad_norm_(self.model.parameters(), settings.max_gradient_norm)
         if not norm.isfinite():
             raise ValueError(f"training diverged at step {step + 1}: try a lower learning rate")
         self.optimizer.step()
         self.optimizer.zero_grad()
-        return loss.item()
+        return mean_loss.item()
+
+    def _passes(self, share: list[int]) -> list[list[int]]:
+        if self.settings.pass_size is None:
+            return [share]
+        groups = by_length([self.sizes[index] for index in share], self.settings.pass_size)
+        return [[share[index] for index in group] for group in groups]

@@ -20,7 +20,6 @@ from pygraphnlp.discourse.config import Config
 from pygraphnlp.discourse.model import SemanticGAT
 from pygraphnlp.discourse.pmi import PMITable
 from pygraphnlp.discourse.relations import CLASSES
-from pygraphnlp.discourse.training import choose_relations
 
 from .models import SUBJECTS, save_encoder
 
@@ -129,11 +128,11 @@ def test_a_connective_competes_only_within_its_class(encoder):
     torch.testing.assert_close(connectives.label_scores(guesses)[:, 1], guesses[:, 1:3].logsumexp(1))
 
 
-def test_training_copies_several_senses_and_limits_explicit_relations():
-    explicit = [relation("a", "b", "Comparison", implicit=False, between_sentences=index > 4) for index in range(8)]
-    chosen = choose_relations([relation("a", "b", "Temporal", "Expansion"), *explicit], Config(explicit_per_class=3))
-    assert [one.labels for one in chosen] == [("Comparison",)] * 3 + [("Expansion",), ("Temporal",)]
-    assert all(one.between_sentences for one in chosen[:3])
+def test_a_relation_of_two_classes_is_an_example_of_each(encoder, tmp_path):
+    both = [relation("a", "b", "Temporal", "Expansion")]
+    train(both, both, tmp_path, settings=SMALL | {"encoder": encoder, "epochs": 1}, device="cpu")
+    prior = RelationClassifier.load(tmp_path, "cpu").model.log_prior.exp()
+    torch.testing.assert_close(prior, torch.tensor([1, 1, 2, 2]) / 6)
 
 
 def test_prediction_reads_neither_label_nor_connective(folder):
@@ -152,6 +151,14 @@ def test_it_learns_and_its_folder_gives_the_same_scores(encoder, tmp_path, devic
     assert scores["macro_f1"] > 90
     assert scores["between_sentences"]["count"] == 6
     assert list(scores["classes"]) == (["Temporal", "Other"] if "against_rest" in changes else list(CLASSES))
+
+
+def test_a_loaded_bfloat16_model_answers_as_the_one_that_was_saved(encoder, tmp_path):
+    saved = untrained(encoder, precision="bf16")
+    model_folder.save(tmp_path, saved.export())
+    loaded = RelationClassifier.load(tmp_path, "cpu")
+    assert torch.bfloat16 in {parameter.dtype for parameter in loaded.model.parameters()}
+    assert torch.equal(probabilities(loaded, corpus(8, 0)), probabilities(saved, corpus(8, 0)))
 
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does(encoder, tmp_path, monkeypatch):

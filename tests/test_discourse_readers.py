@@ -111,41 +111,39 @@ def core(relations):
 
 
 def test_disrpt(tmp_path):
-    explicit, purpose, gapped = read_relations(written(tmp_path, DISRPT), "test", explicit=True, parses=True)
-    assert core([explicit, purpose, gapped]) == [
-        ("It rained .", "We left .", ("Comparison",)),
+    purpose, gapped = read_relations(written(tmp_path, DISRPT), "test", parses=True)
+    assert core([purpose, gapped]) == [
         ("Zoë stopped .", "To eat ,", ("Contingency",)),
         ("However we left", "Zoë stopped", ("Comparison", "Temporal")),
     ]
-    assert (explicit.implicit, explicit.connective, explicit.parses[1].heads) == (False, "however", (1, -1, 1))
     assert (purpose.id, purpose.connective, purpose.between_sentences) == ("walk:9-11:12-14", "so", False)
     assert purpose.parses == (Parse(("Zoë", "stopped", "."), (1, -1, 1)), Parse(("To", "eat", ","), (1, -1, 1)))
-    assert (gapped.senses, gapped.between_sentences) == (("comparison.contrast", "temporal"), True)
+    assert gapped.between_sentences
     assert gapped.parses[0] == Parse(("However", "we", "left"), (2, 2, -1))
 
 
-def test_disrpt_with_no_conllu_has_no_explicit_relations_or_parses(tmp_path):
+def test_disrpt_with_no_conllu_has_no_connectives_or_parses(tmp_path):
     written(tmp_path, {"walk.rels": RELS})
-    assert [relation.implicit for relation in read_relations(tmp_path, explicit=True)] == [True, True]
+    assert [relation.connective for relation in read_relations(tmp_path)] == [None, None]
     with pytest.raises(FileNotFoundError, match=r"walk\.conllu, which is missing"):
         read_relations(tmp_path, parses=True)
 
 
 def test_a_malformed_note_costs_only_its_connective(tmp_path):
-    relations = read_relations(written(tmp_path, DISRPT, "so:_:12-14", "so:_:14-12"), explicit=True)
-    assert [relation.connective for relation in relations] == ["however", None, None]
+    relations = read_relations(written(tmp_path, DISRPT, "so:_:12-14", "so:_:14-12"))
+    assert [relation.connective for relation in relations] == [None, None]
 
 
 def test_tokens_count_from_the_start_of_each_document(tmp_path):
-    alone = read_relations(written(tmp_path, DISRPT), explicit=True, parses=True)
+    alone = read_relations(written(tmp_path, DISRPT), parses=True)
     written(tmp_path, {"walk.conllu": "# newdoc_id = other\n" + sentence("Hi", [0]) + CONLLU})
-    assert read_relations(tmp_path, explicit=True, parses=True) == alone
+    assert read_relations(tmp_path, parses=True) == alone
 
 
 @pytest.mark.parametrize("hidden", ["\t_\t_", "\t\t", ""])
 def test_prediction_reads_no_label_or_connective(tmp_path, hidden):
-    shown = read_relations(written(tmp_path, DISRPT), labelled=False, explicit=True, parses=True)
-    assert [(relation.labels, relation.senses, relation.connective) for relation in shown] == [((), (), None)] * 2
+    shown = read_relations(written(tmp_path, DISRPT), labelled=False, parses=True)
+    assert [(relation.labels, relation.connective) for relation in shown] == [((), None)] * 2
     header, *rows = RELS.splitlines()
     written(tmp_path, {"walk.rels": "\n".join([header, *(row.rsplit("\t", 2)[0] + hidden for row in rows)])})
     assert read_relations(tmp_path, labelled=False, parses=True) == shown
@@ -153,9 +151,9 @@ def test_prediction_reads_no_label_or_connective(tmp_path, hidden):
 
 @pytest.mark.parametrize("files", PDTB.values(), ids=PDTB)
 def test_pdtb(tmp_path, files):
-    explicit, implicit = read_relations(written(tmp_path, files), "test", explicit=True)
-    assert core([explicit, implicit]) == [("It rained", "we left", ("Comparison",)), IMPLICIT]
-    assert (explicit.implicit, explicit.connective, implicit.connective) == (False, "however", "so")
+    [implicit] = read_relations(written(tmp_path, files), "test")
+    assert core([implicit]) == [IMPLICIT]
+    assert implicit.connective == "so"
     assert read_relations(tmp_path / next(iter(files))) == [implicit]
     with pytest.raises(ValueError, match="train sections, 2 to 20: its sections are 21"):
         read_relations(tmp_path, "train")
@@ -278,7 +276,7 @@ def test_a_damaged_file_is_read_or_named(tmp_path, files, which, edits):
     name = list(files)[which % len(files)]
     text = damaged(files[name], edits)
     try:
-        relations = read_relations(written(tmp_path, files | {name: text}), None, True, True, files in (DISRPT, TABLE))
+        relations = read_relations(written(tmp_path, files | {name: text}), None, True, files in (DISRPT, TABLE))
     except ValueError as error:
         assert str(tmp_path) in str(error)
     else:
@@ -302,7 +300,7 @@ def test_the_corpus_has_its_published_counts():
 def test_the_corpus_is_the_same_in_both_layouts():
     def read(name, **options):
         relations = read_relations(DATA / name, "dev", **options)
-        return Counter((frozenset((r.arg1, r.arg2)), r.senses, r.connective) for r in relations)
+        return Counter((frozenset((r.arg1, r.arg2)), r.labels, r.connective) for r in relations)
 
     assert read("gdtb/dev", parses=True) == read("pdtb3-layout")
     assert read("gdtb/dev", labelled=False) == read("pdtb3-layout", labelled=False)

@@ -66,6 +66,13 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch, st
     assert -1 - model.steps_to_live <= 12 - steps_to_live // 4 * 4  # it did not simply start again
 
 
+def test_a_batch_in_several_passes_trains_as_in_one(tmp_path):
+    whole, _ = run(tmp_path / "whole", dropout=0, batch_size=7)
+    split, _ = run(tmp_path / "split", dropout=0, batch_size=7, pass_size=1)
+    assert split.steps_to_live < whole.steps_to_live
+    torch.testing.assert_close(split.state_dict(), whole.state_dict())
+
+
 def test_the_seed_decides_the_result(tmp_path):
     for name, seed in {"a": 0, "b": 0, "c": 1}.items():
         run(tmp_path / name, seed=seed)
@@ -119,7 +126,7 @@ def test_divergence_stops_the_run_before_anything_is_saved(tmp_path):
 
 
 def test_two_processes_train_as_one_does(tmp_path):
-    script = "import sys, pathlib, tests.test_training as t; t.run(pathlib.Path(sys.argv[1]), dropout=0)"
+    script = "import sys, pathlib, tests.test_training as t; t.run(pathlib.Path(sys.argv[1]), dropout=0, pass_size=1)"
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
     command = [sys.executable, *torchrun, "--no-python", sys.executable, "-c", script, tmp_path / "two"]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, timeout=200)

@@ -9,7 +9,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from .. import model_folder
-from ..encoders import autocast, by_length, choose_device
+from ..encoders import autocast, by_length, cast_for_prediction, choose_device
 from . import metrics
 from .batches import Example
 from .config import Config
@@ -57,7 +57,9 @@ class RelationClassifier:
         with torch.random.fork_rng(devices=[]):
             model = SemanticGAT(config)
         model_folder.load_own_weights(model, saved.parts["weights"], folder)
-        return cls(model.to(choose_device(device)).eval(), table, parser)
+        device = choose_device(device)
+        cast_for_prediction(model.encoder, device, config.precision)
+        return cls(model.to(device).eval(), table, parser)
 
     def export(self) -> model_folder.SavedModel:
         parts = {
@@ -80,9 +82,8 @@ class RelationClassifier:
 
     def evaluate(self, relations: Sequence[Relation], progress: bool = False) -> metrics.Scores:
         """On labelled relations. Where the source tells, "between_sentences" scores those pairs alone."""
-        relations = [relation for relation in relations if relation.implicit]
         if not relations or not all(relation.labels for relation in relations):
-            raise ValueError("evaluation needs implicit relations, each with a label")
+            raise ValueError("evaluation needs relations, each with a label")
         return self.score(self.predict_relations(relations, progress))
 
     def graphs(self, relations: Sequence[Relation]) -> list[WordGraph]:

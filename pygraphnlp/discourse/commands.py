@@ -23,16 +23,14 @@ def _train(options: argparse.Namespace) -> None:
         arguments["settings"]["parser"] = options.parser
     config = Config.of(arguments["preset"], arguments["settings"])
 
-    def read(path: Path, split: Any, explicit: bool) -> list[Relation]:
+    def read(path: Path, split: Any) -> list[Relation]:
         try:
-            return read_relations(
-                path, None if options.all_sections else split, True, explicit, config.parser == CONLLU
-            )
+            return read_relations(path, None if options.all_sections else split, parses=config.parser == CONLLU)
         except OtherSectionsError as error:
             raise ValueError(f"{error}. Pass --all-sections to use those") from None
 
-    relations = [one for path in options.train for one in read(path, "train", config.explicit_per_class > 0)]
-    discourse.train(relations, read(options.dev, "dev", False), **arguments)
+    relations = [one for path in options.train for one in read(path, "train")]
+    discourse.train(relations, read(options.dev, "dev"), **arguments)
 
 
 def _reads_parses(options: argparse.Namespace) -> bool:

@@ -42,7 +42,7 @@ class Config(TrainingSettings):
             "tuned_layers": "all",
             "pmi_min_windows": 1,
             "connective_slot": False,
-            "explicit_per_class": 0,
+            "standardise": False,
             "balance": 0.0,
             "epochs": 100,
             "keep_best": True,
@@ -54,7 +54,7 @@ class Config(TrainingSettings):
     }
 
     encoder: str = "FacebookAI/roberta-large"
-    tuned_layers: NonNegativeInt | Literal["all"] = 12
+    tuned_layers: NonNegativeInt | Literal["all"] = 20
     parser: str = "en_core_web_sm"
     against_rest: Class | None = None
 
@@ -73,17 +73,18 @@ class Config(TrainingSettings):
     dropout: Share = 0.2
 
     # Beyond the paper.
+    standardise: bool = True
     connective_slot: bool = True
     connectives: dict[Class, tuple[str, ...]] = _CONNECTIVES
     connective_loss_weight: NonNegativeFloat = 0.5
-    explicit_per_class: NonNegativeInt = 250
-    balance: Annotated[float, Field(ge=0, le=1)] = 0.5
+    balance: Annotated[float, Field(ge=0, le=1)] = 0.25
 
-    epochs: PositiveInt = 4
+    epochs: PositiveInt = 3
     batch_size: PositiveInt = 32
     batches_sorted_together: PositiveInt = 40
+    pass_size: PositiveInt | None = 1536
     keep_best: bool = False
-    encoder_learning_rate: PositiveFloat = 3e-5
+    encoder_learning_rate: PositiveFloat = 4e-5
     precision: Precision = "auto"
 
     @field_validator("connectives")

@@ -25,6 +25,8 @@ class SemanticGAT(nn.Module):
         tune_top_layers(self.encoder, config.tuned_layers)
 
         widths = [self.encoder.config.hidden_size] + [config.hidden] * config.gat_layers
+        # RoBERTa's vectors lie close to one point, far from 0. The first steps then saturate tanh for good.
+        self.standardise = nn.BatchNorm1d(widths[0], affine=False) if config.standardise else nn.Identity()
         self.interaction = nn.ModuleList(
             InteractionLayer(width, config.hidden, config.heads, config.dropout) for width in widths[:-1]
         )
@@ -32,12 +34,12 @@ class SemanticGAT(nn.Module):
         self.aggregation = Aggregation(config.filters)
         pooled = 4 * config.widest_convolution * config.filters
         self.prediction = prediction_layer(pooled, 2 * config.hidden, len(config.labels), config.dropout)
-        self.log_priors: Tensor  # of the labels in training: among explicit relations, then among implicit ones
-        self.register_buffer("log_priors", torch.zeros(2, len(config.labels)))
+        self.log_prior: Tensor  # of the labels in training
+        self.register_buffer("log_prior", torch.zeros(len(config.labels)))
 
     @property
     def device(self) -> torch.device:
-        return self.log_priors.device
+        return self.log_prior.device
 
     def batch(self, examples: Sequence[Example]) -> Batch:
         return Batch.of(examples, self.pad_id, self.device)
@@ -48,10 +50,10 @@ class SemanticGAT(nn.Module):
         output = self.encoder(input_ids=batch.ids, attention_mask=batch.attention_mask, output_hidden_states=has_slot)
         pieces = output.hidden_states[-1] if has_slot else output.last_hidden_state
         nodes = functional.embedding_bag(batch.node_pieces, pieces.flatten(0, 1).float(), batch.node_starts)
-        return nodes, output.logits.flatten(0, 1)[batch.slots].float() if has_slot else None
+        return self.standardise(nodes), output.logits.flatten(0, 1)[batch.slots].float() if has_slot else None
 
     def evidence(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
-        """The labels' scores `[B,labels]` before their priors, and the connectives' scores."""
+        """The labels' scores `[B,labels]` before their prior, and the connectives' scores."""
         nodes, guesses = self.embed(batch)
         for layer in self.interaction:
             nodes = layer(nodes, batch.edge_index)
@@ -66,21 +68,18 @@ class SemanticGAT(nn.Module):
     def probabilities(self, examples: Sequence[Example]) -> Tensor:
         """A `balance` of 1 takes the labels to be equally common, and 0 as common as in training."""
         scores, _ = self.evidence(self.batch(examples))
-        return (scores + (1 - self.config.balance) * self.log_priors[1]).softmax(-1)
+        return (scores + (1 - self.config.balance) * self.log_prior).softmax(-1)
 
     def forward(self, examples: Sequence[Example]) -> Tensor:
         """The mean loss (eq. 16), on examples with one label each.
 
-        With each kind's priors added here, the network need not learn them (logit adjustment, Menon et al. 2021),
-        so explicit relations can supply a rare class without making it look common.
+        With the prior added here, the network need not learn it, and prediction can weaken it (logit adjustment,
+        Menon et al. 2021).
         """
         scores, guesses = self.evidence(self.batch(examples))
         relations = [example.relation for example in examples]
-        kinds, labels = torch.tensor(
-            [(relation.implicit, self.config.label_index(relation.labels[0])) for relation in relations],
-            device=scores.device,
-        ).T
-        loss = functional.cross_entropy(scores + self.log_priors[kinds], labels)
+        labels = [self.config.label_index(relation.labels[0]) for relation in relations]
+        loss = functional.cross_entropy(scores + self.log_prior, torch.tensor(labels, device=self.device))
         if self.connectives is not None and guesses is not None:
             known = [(relation.labels[0], relation.connective) for relation in relations]
             loss = loss + self.config.connective_loss_weight * self.connectives.loss(guesses, known)

@@ -39,12 +39,8 @@ class Relation:
     parses: tuple[Parse, Parse] | None = None
     between_sentences: bool | None = None
     """None where the source does not say."""
-    senses: tuple[str, ...] = ()
-    """The labels in full, in lower case, such as "contingency.cause.result". Only training uses them."""
     connective: str | None = None
     """The one that the corpus gives, in lower case. Only training uses it."""
-    implicit: bool = True
-    """False if the text holds the connective, which is then in neither argument. Such pairs are never scored."""
     source: str = field(default="", compare=False)
     """The file and line, for messages."""
 

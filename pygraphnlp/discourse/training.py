@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import random
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,38 +10,23 @@ from typing import Any
 import torch
 
 from ..training import Trainer
-from .batches import Example
 from .classifier import RelationClassifier
 from .config import Config
 from .model import SemanticGAT
 from .parsing import parse
 from .pmi import PMITable
-from .relations import CLASSES, Relation
+from .relations import Relation
 
 
 def _fingerprint(relations: Sequence[Relation]) -> str:
-    facts = [(one.arg1, one.arg2, one.labels, one.parses, one.connective, one.implicit) for one in relations]
+    facts = [(one.arg1, one.arg2, one.labels, one.parses, one.connective) for one in relations]
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
-def choose_relations(relations: Sequence[Relation], config: Config) -> list[Relation]:
-    """Each implicit relation once for each of its classes, and as many explicit ones of each class."""
-    chosen = []
-    for name in CLASSES:
-        own = [dataclasses.replace(relation, labels=(name,)) for relation in relations if name in relation.labels]
-        implicit = [relation for relation in own if relation.implicit]
-        explicit = [relation for relation in own if not relation.implicit]
-        random.Random(config.seed).shuffle(explicit)
-        explicit.sort(key=lambda relation: not relation.between_sentences)  # as most implicit relations are
-        chosen += implicit + explicit[: config.explicit_per_class]
-    return chosen
-
-
-def _log_priors(examples: Sequence[Example], config: Config) -> torch.Tensor:
-    counts = torch.ones(2, len(config.labels))
-    for example in examples:
-        counts[int(example.relation.implicit), config.label_index(example.relation.labels[0])] += 1
-    return (counts / counts.sum(1, keepdim=True)).log()
+def _log_prior(relations: Sequence[Relation], config: Config) -> torch.Tensor:
+    labels = torch.tensor([config.label_index(relation.labels[0]) for relation in relations])
+    counts = labels.bincount(minlength=len(config.labels)) + 1
+    return (counts / counts.sum()).log()
 
 
 def train(
@@ -57,11 +41,11 @@ def train(
 ) -> None:
     """Trains on labelled relations, and writes a model folder. `settings` change the preset's."""
     config = Config.of(preset, settings)
-    dev = [relation for relation in dev if relation.implicit]
-    if not dev or not any(one.implicit for one in relations) or not all(one.labels for one in (*relations, *dev)):
-        raise ValueError("training needs implicit relations, each with a label, both to learn from and as `dev`")
+    if not relations or not dev or not all(relation.labels for relation in (*relations, *dev)):
+        raise ValueError("training needs relations, each with a label, both to learn from and as `dev`")
     trainer = Trainer(Path(output), config, [_fingerprint(relations), _fingerprint(dev)], resume, overwrite, device)
-    relations = choose_relations(relations, config)
+    # A relation of several classes is an example of each.
+    relations = [dataclasses.replace(relation, labels=(name,)) for relation in relations for name in relation.labels]
     parses, dev_parses = parse(relations, config.parser), parse(dev, config.parser)
     model = SemanticGAT(config).to(trainer.device)
 
@@ -71,7 +55,7 @@ def train(
     classifier = RelationClassifier(model, table)
     examples, dev_examples = classifier.prepare(relations, parses), classifier.prepare(dev, dev_parses)
     trainer.log(f"counted PMI and built the graphs in {time.monotonic() - started:.1f} s")
-    model.log_priors.copy_(_log_priors(examples, config))
+    model.log_prior.copy_(_log_prior(relations, config))
 
     def evaluate() -> tuple[float, dict[str, Any]]:
         scores = classifier.score(classifier.classify(dev_examples))

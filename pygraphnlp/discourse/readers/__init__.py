@@ -19,21 +19,19 @@ def read_relations(
     path: str | Path,
     split: Literal["train", "dev", "test"] | None = None,
     labelled: bool = True,
-    explicit: bool = False,
     parses: bool = False,
 ) -> list[Relation]:
     """The rows of a table, or the implicit relations of a corpus. A folder's files are read in name order.
 
     `split` keeps the standard sections of PDTB, and other formats ignore it. Without `labelled`, labels and
-    connectives go unread. `explicit` adds a labelled corpus's explicit relations, less their connectives.
-    `parses` takes each file's dependency trees from the CoNLL-U file beside it.
+    connectives go unread. `parses` takes each file's dependency trees from the CoNLL-U file beside it.
     """
     if split is not None and split not in SECTIONS:
         raise ValueError(f"split must be one of {', '.join(SECTIONS)}, or None, got {split!r}")
     path = Path(path)
-    request = Request(split, labelled, explicit and labelled, parses)
+    request = Request(split, labelled, parses)
     relations = [relation for file in corpus_files(path) for relation in read_file(file, request)]
-    if any(relation.implicit for relation in relations):
+    if relations:
         return relations
     if split and request.sections_left_out:
         wanted = SECTIONS[split]

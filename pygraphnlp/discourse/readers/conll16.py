@@ -39,7 +39,6 @@ def read_objects(
                 (path, number),
                 texts,
                 senses,
-                kind,
                 str(connective.get("RawText") or "") if isinstance(connective, dict) else "",
                 id=item.get("ID", f"{path.name}:{number}"),
                 between_sentences=first.isdisjoint(second) if first and second else None,

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from ...records import located
 from ...text import read_text
-from ..relations import Parse, Relation
+from ..relations import Relation
 from . import conllu
-from .connectives import Connectives, Note, token_indices, token_ranges
+from .connectives import Connectives, token_indices, token_ranges
 from .request import MOST_BYTES, Request
 from .tables import Table
 
@@ -29,11 +29,11 @@ class _Sibling:
         """A file of one document need not name it."""
         return next(iter(self._documents)) if len(self._documents) == 1 else row.get("doc")
 
-    def note(self, row: dict[str, str], kind: str, sense: str) -> Note | None:
+    def connective(self, row: dict[str, str], sense: str) -> str:
         connectives = self._connectives.get(self._key(row))
         if not connectives or not {"unit1toks", "unit2toks"} <= row.keys():
-            return None
-        return connectives.take(kind, sense, [token_indices(row[f"unit{side}toks"]) for side in "12"])
+            return ""
+        return connectives.take(sense, (row["unit1toks"], row["unit2toks"]))
 
     def trees(self, row: dict[str, str]) -> conllu.Trees:
         """The row's document, which must spell both of its units."""
@@ -67,20 +67,6 @@ def _between_sentences(row: dict[str, str]) -> bool | None:
     return max(own[0].start for own in ranges) >= min(own[-1].stop for own in ranges)
 
 
-def _without_connective(trees: conllu.Trees, note: Note, tokens: set[int], parsed: bool) -> Parse | None:
-    """Without the traces that would set it apart from an implicit argument: "However , it" becomes "It"."""
-    indices = sorted(tokens)
-    if indices and indices[0] - 1 in note.tokens and trees.words[indices[0]] == ",":
-        indices.pop(0)
-    if not indices:
-        return None
-    words = [trees.words[index] for index in indices]
-    start = min(note.tokens)
-    if 0 < indices[0] - start <= len(note.tokens) + 1 and trees.words[start][:1].isupper():
-        words[0] = words[0][:1].upper() + words[0][1:]
-    return Parse(tuple(words), trees.parse(indices).heads if parsed else (-1,) * len(words))
-
-
 def _relation(place: tuple[Path, int], row: dict[str, str], sibling: _Sibling, request: Request) -> Relation | None:
     kind, sense = row["reltype"].lower(), row.get("origlabel") or row.get("label", "")
     if not request.wants(kind, [sense]):
@@ -88,27 +74,17 @@ def _relation(place: tuple[Path, int], row: dict[str, str], sibling: _Sibling, r
     texts = [_text(row, side) for side in _order(row)]
     if all(text and not text.strip("_ ") for text in texts):
         raise ValueError("the text is masked with underscores: restore it with the script that comes with the corpus")
-    note = sibling.note(row, kind, sense)
-    parses: list[Parse | None] = []
-    if kind == "explicit":
-        if note is None or not note.tokens:
-            return None
-        # The note, unlike `dir`, always has the connective's argument second.
-        parses = [_without_connective(sibling.trees(row), note, own, request.parses) for own in note.arguments]
-        if not all(parses):
-            return None
-        texts = [" ".join(parse.words) for parse in parses if parse]
-    elif request.parses:
+    parses = None
+    if request.parses:
         trees = sibling.trees(row)
-        parses = [trees.parse(token_indices(row[f"unit{side}toks"])) for side in _order(row)]
+        parses = tuple(trees.parse(token_indices(row[f"unit{side}toks"])) for side in _order(row))
     return request.relation(
         place,
         texts,
         [sense],
-        kind,
-        note.connective if note else "",
+        sibling.connective(row, sense),
         id=":".join(row.get(name, "") for name in ("doc", "unit1toks", "unit2toks")),
-        parses=tuple(parses) if request.parses else None,
+        parses=parses,
         between_sentences=_between_sentences(row),
     )
 

@@ -1,8 +1,7 @@
 """Tells a file's format from its content, whatever its name."""
 
-import dataclasses
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from ...records import filled_lines, json_objects
@@ -20,11 +19,9 @@ def _plain(path: Path, relations: Iterable[Relation], request: Request) -> Itera
     return conllu.with_parses(path, relations) if request.parses else relations
 
 
-def _pdtb(
-    path: Path, read: Callable[[Request], Iterable[tuple[int | None, Relation]]], request: Request
-) -> list[Relation]:
+def _pdtb(path: Path, read: Iterable[tuple[int | None, Relation]], request: Request) -> list[Relation]:
     """A CoNLL-U file covers the implicit relations of every section, and no others."""
-    found = list(read(dataclasses.replace(request, explicit=request.explicit and not request.parses)))
+    found = list(read)
     wanted = [request.wants_section(section) for section, _ in found]
     if not any(wanted):
         return []
@@ -39,13 +36,13 @@ def read_file(path: Path, request: Request) -> Iterable[Relation]:
         return []
     if first.lstrip()[0] in "{[" or path.suffix.lower() in (".json", ".jsonl"):
         if isinstance(next(json_objects(path, text))[1].get("Arg1"), dict):
-            return _pdtb(path, lambda own: conll16.read_objects(path, json_objects(path, text), own), request)
+            return _pdtb(path, conll16.read_objects(path, json_objects(path, text), request), request)
         return _plain(path, plain.read_objects(path, json_objects(path, text), request), request)
     if "|" in first and first.partition("|")[0].strip().lower() in RELATION_TYPES:
         columns = first.count("|") + 1
         if columns not in _PIPES:
             raise ValueError(f"{path}, line {number}: PDTB 2 has 48 columns and PDTB 3 has 34, but this has {columns}")
-        return _pdtb(path, lambda own: _PIPES[columns](path, text, own), request)
+        return _pdtb(path, _PIPES[columns](path, text, request), request)
     table = Table.find(path, text, _LANDMARKS)
     if table is None:
         raise ValueError(
@@ -55,7 +52,7 @@ def read_file(path: Path, request: Request) -> Iterable[Relation]:
     if "unit1txt" in table.columns and "arg1" not in table.columns:
         return disrpt.read_table(table, request)
     if "arg1rawtext" in table.columns and "arg1" not in table.columns:
-        return _pdtb(path, lambda own: pdtb2.read_table(table, own), request)
+        return _pdtb(path, pdtb2.read_table(table, request), request)
     if len(landmarks := [name for name in _LANDMARKS if name in table.columns]) > 1:
         raise ValueError(f"{path} has the columns of two formats, {' and '.join(landmarks)}: remove one set")
     return _plain(path, plain.read_table(table, request), request)

@@ -13,7 +13,7 @@ COLUMNS = 48
 
 _SENSES = ("connheadsemclass1", "connheadsemclass2", "conn2semclass1", "conn2semclass2")
 # The places in a pipe file of the columns of pdtb2.csv.
-_PLACES = {"relation": 0, "section": 1, "filenumber": 2, "connhead": 8, "conn1": 9}
+_PLACES = {"relation": 0, "section": 1, "filenumber": 2, "conn1": 9}
 _PLACES |= dict(zip(_SENSES, range(11, 15), strict=True))
 _PLACES |= {"arg1gornlist": 23, "arg1rawtext": 24, "arg2gornlist": 33, "arg2rawtext": 34}
 
@@ -46,8 +46,7 @@ def _relations(path: Path, rows: Rows, request: Request) -> Iterator[tuple[int, 
                 (path, number),
                 (" ".join(row[name].split()) for name in ("arg1rawtext", "arg2rawtext")),
                 senses,
-                row["relation"],
-                row.get("connhead") or row.get("conn1", ""),
+                row.get("conn1", ""),
                 id=f"wsj_{section:02}{row.get('filenumber', ''):0>2}:{number}",
                 between_sentences=_between_sentences(row),
             )

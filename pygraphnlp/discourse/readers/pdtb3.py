@@ -60,7 +60,7 @@ def read_pipes(path: Path, text: str, request: Request) -> Iterator[tuple[int | 
             spans = [_spans(fields[place], len(raw)) for place in (14, 20)]
             ends += [end for own in spans for span in own for end in span if end]
             texts = [" ".join(word for start, end in own for word in raw[start:end].split()) for own in spans]
-            relation = request.relation((path, number), texts, senses, fields[0], fields[7], id=f"{path.name}:{number}")
+            relation = request.relation((path, number), texts, senses, fields[7], id=f"{path.name}:{number}")
         yield section, relation
     # A text whose line ends or encoding were converted would otherwise give shifted arguments.
     if sum(bool(_INSIDE_WORD.match(raw, end - 1)) for end in ends) > 1 + len(ends) // 10:

@@ -27,7 +27,6 @@ def section_of(document: str) -> int | None:
 class Request:
     split: str | None
     labelled: bool
-    explicit: bool
     parses: bool
     sections_left_out: set[int] = field(default_factory=set)
 
@@ -45,20 +44,18 @@ class Request:
             raise ValueError(f"the relation's type must be Implicit, Explicit or another of PDTB's, not {kind[:40]!r}")
         if any(sense.strip().lower() in _NO_SENSE for sense in senses):
             return False
-        return kind == "implicit" or (kind == "explicit" and self.explicit)
+        return kind == "implicit"
 
     def relation(
         self,
         place: tuple[Path, int],
         arguments: Iterable[str],
         senses: Sequence[str],
-        kind: str = "implicit",
         connective: str = "",
         **known: Any,
     ) -> Relation:
         if self.labelled:
-            known["labels"], known["senses"] = read_labels(senses)
+            known["labels"] = read_labels(senses)
             known["connective"] = " ".join(connective.lower().split()).strip("_") or None
         arg1, arg2 = arguments
-        implicit = kind.strip().lower() == "implicit"
-        return Relation(arg1, arg2, implicit=implicit, source=f"{place[0]}, line {place[1]}", **known)
+        return Relation(arg1, arg2, source=f"{place[0]}, line {place[1]}", **known)
