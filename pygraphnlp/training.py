@@ -29,6 +29,8 @@ from .settings import TrainingSettings
 CHECKPOINT = "checkpoint.safetensors"
 SECONDS_BETWEEN_CHECKPOINTS = 600
 
+# Checkpoints from before a setting existed were trained with this value, so it is no part of a run's identity.
+_IMPLIED = [("pass_size", None), ("batches_sorted_together", 12)]
 # All but cuDNN's, which torch prefers on some GPUs, and which now and then gives NaN gradients in bfloat16.
 _ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -86,7 +88,8 @@ class Trainer:
     ) -> None:
         self.folder, self.settings = folder, settings
         self._checkpoint = folder / CHECKPOINT
-        described = json.dumps([settings.model_dump(), identity], sort_keys=True)
+        chosen = {name: value for name, value in settings.model_dump().items() if (name, value) not in _IMPLIED}
+        described = json.dumps([chosen, identity], sort_keys=True)
         self._identity = hashlib.sha256(described.encode()).hexdigest()
         self._resumes = resume and self._checkpoint.exists()
         if self._resumes:

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -64,6 +65,16 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch, st
     model, _ = run(tmp_path / "broken", resume=True)
     assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
     assert -1 - model.steps_to_live <= 12 - steps_to_live // 4 * 4  # it did not simply start again
+
+
+def test_a_checkpoint_of_the_first_release_resumes(tmp_path):
+    """It was killed in its second epoch."""
+    (tmp_path / "old").mkdir()
+    shutil.copy(Path(__file__).with_name("stored") / training.CHECKPOINT, tmp_path / "old")
+    resumed, _ = run(tmp_path / "old", dropout=0, resume=True)
+    whole, _ = run(tmp_path / "new", dropout=0)
+    assert resumed.steps_to_live > whole.steps_to_live
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict())
 
 
 def test_a_batch_in_several_passes_trains_as_in_one(tmp_path):
