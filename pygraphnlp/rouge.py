@@ -51,17 +51,10 @@ def _describe_as_rouge_score(character: str) -> tuple[Any, str]:
     return core.CharacterRole.separator, "".join(part if part.isascii() else " " for part in character.lower())
 
 
-def _porter_stemmer() -> Callable[[str], str]:
-    from nltk.stem.porter import PorterStemmer  # slow to import
-
-    stem = PorterStemmer().stem
-    return lambda word: stem(word) if len(word) > 3 and word.isascii() else word
-
-
 @functools.cache
 def _compiled_scorer(describe: Callable[[str], Any] | None, use_stemmer: bool) -> Any:
     """One for the whole process, because it remembers characters and stems."""
-    return core.TextScorer(Score, describe, _porter_stemmer() if use_stemmer else None)
+    return core.TextScorer(Score, describe, use_stemmer)
 
 
 def _is_double(dtype: torch.dtype) -> bool:
@@ -81,8 +74,8 @@ class RougeScorer:
 
     Args:
         rouge_types: any of "rouge1" to "rouge9", "rougeL" and "rougeLsum".
-        use_stemmer: apply NLTK's Porter stemmer to ASCII words of over three characters. A custom tokenizer
-            does its own stemming.
+        use_stemmer: apply Porter's stemmer, as NLTK has it, to ASCII words of over three characters. A custom
+            tokenizer does its own stemming.
         split_summaries: find the sentences for "rougeLsum" with NLTK, not at line breaks.
         tokenizer: None keeps the letters and digits of every script; "rouge-score" keeps those of ASCII only;
             or an object with a `tokenize(text)` method.
@@ -124,15 +117,11 @@ class RougeScorer:
 
     def score_multi(self, targets: Iterable[str], prediction: str) -> dict[str, Score]:
         """For each type, the score of the first target with the best F1."""
+        score = self._compiled.score_multi
+        if self._reads_text_as_given:
+            return score(self.rouge_types, targets, prediction)
         targets = _as_list("targets", targets)
-        if not targets:
-            raise ValueError("targets must hold at least one text")
-        best = self.score(targets[0], prediction)
-        for target in targets[1:]:
-            for name, score in self.score(target, prediction).items():
-                if score.fmeasure > best[name].fmeasure:
-                    best[name] = score
-        return best
+        return self._by_view(lambda types, view: score(types, map(view, targets), view(prediction)))
 
     def score_batch(
         self, targets: Iterable[str], predictions: Iterable[str], dtype: torch.dtype = torch.float32

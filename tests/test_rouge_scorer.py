@@ -1,4 +1,5 @@
 import copy
+import itertools
 import multiprocessing
 import pickle
 import random
@@ -234,6 +235,28 @@ def test_forked_pool():
     expected = score_as_lists(*arguments)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(score_as_lists, arguments).get(30) == expected
+
+
+def test_stems_are_nltks():
+    from nltk.stem.porter import PorterStemmer
+
+    roots = "a b y t at ow sk hop fil agr tann fizz fall syzyg ayy x9 relat geo condi adop gener contro"
+    outer = "s es ies sses ss ed eed ied ing y e l ll al alli"
+    inner = f"""{outer} bli eli logi logy ion sion tion ational tional enci ancy izer entli ously ization ation ator
+        alism iveness fulness ousness ality iviti bility fully icate ative alize icity ical ful ness ance ence er ic
+        able ible ant ement ment ent ou ism ate iti ous ive ize bl iz at w x"""
+    irregular = "skies dying lying tying news howe innings outings cannings inning proceed exceed succeed"
+    words = [*map("".join, itertools.product(*(["", *part.split()] for part in (roots, inner, outer))))]
+    words += irregular.split()
+    words = sorted({word for word in words if len(word) > 3})
+
+    def groups(keys):
+        first = {}
+        return {word: first.setdefault(key, word) for word, key in zip(words, keys, strict=True)}
+
+    # Stems are never shown, so what counts is which words share one.
+    ours = RougeScorer([], use_stemmer=True).encode(words)[0].flatten().tolist()
+    assert groups(ours) == groups(map(PorterStemmer().stem, words))
 
 
 def test_threads_share_the_stems():

@@ -63,43 +63,51 @@ void score_pair(const Text& target, const Text& prediction, const RougeTypes& ty
   }
 }
 
-void split_and_score(std::string_view target, std::string_view prediction, const RougeTypes& types,
-                     std::span<const Array> results, int64_t pair) {
-  struct Memory {
-    Vocabulary vocabulary;
-    Corpus corpus;
-    RougeScratch scratch;
-  };
-  // Allocating would take longer than scoring, so each thread keeps its memory, unless the texts are huge.
+struct Memory {
+  Vocabulary vocabulary;
+  Corpus corpus;
+  RougeScratch scratch;
+};
+
+// Allocating would take longer than scoring, so each thread keeps its memory, unless the texts are huge.
+template <class Body>
+void with_memory(size_t text_bytes, Body&& body) {
   constexpr size_t kMostBytesKept = 1 << 21;
   thread_local Memory kept;
+  const auto fresh = text_bytes > kMostBytesKept ? std::make_unique<Memory>() : nullptr;
+  body(fresh ? *fresh : kept);
+}
+
+void split_and_score(std::string_view target, std::string_view prediction, const RougeTypes& types,
+                     std::span<const Array> results, int64_t pair) {
   const size_t bytes = target.size() + prediction.size();
-  const auto fresh = bytes > kMostBytesKept ? std::make_unique<Memory>() : nullptr;
-  auto& [vocabulary, corpus, scratch] = fresh ? *fresh : kept;
-  vocabulary.reset(bytes / 32);
-  corpus.clear();
-  corpus.add(target, types.by_line, vocabulary);
-  corpus.add(prediction, types.by_line, vocabulary);
-  score_pair(corpus[0], corpus[1], types, scratch, results, pair);
+  with_memory(bytes, [&](Memory& memory) {
+    auto& [vocabulary, corpus, scratch] = memory;
+    vocabulary.reset(bytes / 32);
+    corpus.clear();
+    corpus.add(target, types.by_line, vocabulary);
+    corpus.add(prediction, types.by_line, vocabulary);
+    score_pair(corpus[0], corpus[1], types, scratch, results, pair);
+  });
 }
 
 // Without an alphabet, a text is a list of sentences, and a sentence a list of hashable tokens.
 class TextScorer {
  public:
-  TextScorer(py::type score_type, py::object describe_character, py::object stem)
-      : score_type_(std::move(score_type)), stem_(std::move(stem)) {
+  TextScorer(py::type score_type, py::object describe_character, bool stem)
+      : score_type_(std::move(score_type)), stems_(stem ? std::make_unique<Stems>() : nullptr) {
     if (!describe_character.is_none()) alphabet_ = std::make_unique<Alphabet>(std::move(describe_character));
   }
 
+  // For each type, the scores of the first target with the best F1.
+  py::dict score_multi(py::handle rouge_types, py::handle target_list, py::handle prediction) {
+    const py::tuple targets = hold(target_list, "targets");
+    if (targets.empty()) throw py::value_error("targets must hold at least one text");
+    return best_scores(rouge_types, {targets, "each of targets"}, prediction);
+  }
+
   py::dict score(py::handle rouge_types, py::handle target, py::handle prediction) {
-    const RougeTypes types(rouge_types);
-    std::vector<std::array<double, 3>> values(types.metrics.size());
-    std::vector<Array> results(values.size(), Array{.dtype = DType::float64});
-    for (size_t type = 0; type < values.size(); ++type) results[type].data = values[type].data();
-    score_aligned(types, {target.ptr(), "target"}, {prediction.ptr(), "prediction"}, results);
-    py::dict scores;
-    for (size_t type = 0; type < values.size(); ++type) scores[types.names[type]] = make_score(values[type]);
-    return scores;
+    return best_scores(rouge_types, {target.ptr(), "target"}, prediction);
   }
 
   py::dict score_batch(py::handle rouge_types, py::handle target_list, py::handle prediction_list, bool doubles) {
@@ -146,6 +154,21 @@ class TextScorer {
   static constexpr int kBytesPerToken = 5, kCyclesPerByte = 3;
   static constexpr size_t kBytesWorthTheGil = 2048;  // with less, releasing it would be a good part of the call
 
+  py::dict best_scores(py::handle rouge_types, Group targets, py::handle prediction) {
+    const RougeTypes types(rouge_types);
+    const size_t count = targets.texts.size();
+    std::vector<std::array<double, 3>> values(types.metrics.size() * count);
+    std::vector<Array> results(types.metrics.size(), Array{.dtype = DType::float64});
+    for (size_t type = 0; type < results.size(); ++type) results[type].data = &values[type * count];
+    score_aligned(types, targets, {prediction.ptr(), "prediction"}, results);
+    py::dict scores;
+    for (size_t type = 0; type < results.size(); ++type) {
+      const auto own = std::span(values).subspan(type * count, count);
+      scores[types.names[type]] = make_score(*std::ranges::max_element(own, {}, [](auto& score) { return score[2]; }));
+    }
+    return scores;
+  }
+
   // Skips the named tuple's constructor, which is Python and would take longer than the scoring.
   py::object make_score(const std::array<double, 3>& values) const {
     auto* type = reinterpret_cast<PyTypeObject*>(score_type_.ptr());
@@ -165,7 +188,9 @@ class TextScorer {
       if (!scores.contains(name)) {
         py::array array(doubles ? py::dtype::of<double>() : py::dtype::of<float>(), shape);
         results.push_back({.data = array.mutable_data(), .dtype = doubles ? DType::float64 : DType::float32});
-        scores[name] = from_numpy_(array);
+        const auto tensor = py::reinterpret_steal<py::object>(PyObject_CallOneArg(from_numpy_.ptr(), array.ptr()));
+        if (!tensor) throw py::error_already_set();
+        scores[name] = tensor;
       } else {
         results.push_back(results[types.names.attr("index")(name).cast<size_t>()]);
       }
@@ -205,16 +230,15 @@ class TextScorer {
     if (!alphabet_) return read_tokens(groups);
     const RawTexts raw = raw_texts(groups);
     Corpus corpus;
-    corpus.tokens.reserve(raw.bytes / kBytesPerToken);
-    if (stem_.is_none()) {
+    corpus.reserve(raw.views.size(), raw.bytes / kBytesPerToken);
+    if (!stems_) {
       Vocabulary vocabulary;
       vocabulary.reset(raw.bytes / 64);
       for (const auto text : raw.views) corpus.add(text, by_line, vocabulary);
     } else {
-      if (!stems_ || stems_->full()) stems_ = std::make_shared<Stems>();
-      const std::shared_ptr stems = stems_;  // another thread may start afresh while Python stems a word
-      for (const auto text : raw.views) corpus.add(text, by_line, stems->vocabulary);
-      stems->replace(corpus.tokens, stem_);
+      if (stems_->full()) *stems_ = Stems();
+      for (const auto text : raw.views) corpus.add(text, by_line, stems_->vocabulary);
+      stems_->replace(corpus.tokens);
     }
     return corpus;
   }
@@ -225,17 +249,23 @@ class TextScorer {
     return cost;
   }
 
+  // One prediction may serve all the targets.
   void score_aligned(const RougeTypes& types, Group targets, Group predictions, std::span<const Array> results) {
     const int64_t pairs = targets.texts.size();
     if (!pairs) return;
-    if (!alphabet_ || !stem_.is_none()) {
+    const bool shared = predictions.texts.size() != targets.texts.size();
+    if (!alphabet_ || stems_ || shared) {
       const Corpus corpus = read({targets, predictions}, types.by_line);
+      const size_t tokens = corpus.tokens.size() + (shared ? (pairs - 1) * corpus[pairs].tokens.size() : 0);
+      const auto score_range = [&](int64_t begin, int64_t end) {
+        with_memory(corpus.tokens.size() * kBytesPerToken, [&](Memory& memory) {
+          for (int64_t pair = begin; pair < end; ++pair)
+            score_pair(corpus[pair], corpus[pairs + (shared ? 0 : pair)], types, memory.scratch, results, pair);
+        });
+      };
+      if (tokens * kBytesPerToken < kBytesWorthTheGil) return score_range(0, pairs);
       const KernelScope scope;
-      return parallel_for(pairs, pair_cost(types, corpus.tokens.size() / (2 * pairs)), [&](int64_t begin, int64_t end) {
-        RougeScratch scratch;
-        for (int64_t pair = begin; pair < end; ++pair)
-          score_pair(corpus[pair], corpus[pairs + pair], types, scratch, results, pair);
-      });
+      return parallel_for(pairs, pair_cost(types, tokens / (2 * pairs)), score_range);
     }
 
     // Nothing here needs Python, so each thread splits its own pairs and scores them while they are in its cache.
@@ -250,10 +280,10 @@ class TextScorer {
     parallel_for(pairs, kCyclesPerByte * bytes + pair_cost(types, bytes / (2 * kBytesPerToken)), score_range);
   }
 
-  py::object score_type_, stem_;
+  py::object score_type_;
   py::object from_numpy_ = py::module_::import("torch").attr("from_numpy");
   std::unique_ptr<Alphabet> alphabet_;
-  std::shared_ptr<Stems> stems_;
+  std::unique_ptr<Stems> stems_;
 };
 
 }  // namespace
@@ -271,8 +301,9 @@ void bind_rouge(py::module_& module) {
       .value("mark", Alphabet::mark)
       .value("word", Alphabet::word);
   py::class_<TextScorer>(module, "TextScorer")
-      .def(py::init<py::type, py::object, py::object>())
+      .def(py::init<py::type, py::object, bool>())
       .def("score", &TextScorer::score)
+      .def("score_multi", &TextScorer::score_multi)
       .def("score_batch", &TextScorer::score_batch)
       .def("score_matrix", &TextScorer::score_matrix)
       .def("encode", &TextScorer::encode);

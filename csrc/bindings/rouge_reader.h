@@ -1,10 +1,11 @@
-// Turns Python's texts into tokens. What needs Unicode's tables or a stemmer is asked of Python once, and remembered.
+// Turns Python's texts into tokens. What needs Unicode's tables is asked of Python once, and remembered.
 #pragma once
 
 #include <forward_list>
 #include <memory>
 
 #include "bindings/core.h"
+#include "bindings/porter.h"
 #include "rouge.h"
 
 namespace pgn {
@@ -31,6 +32,12 @@ class Corpus {
     counted_ = tokens.size();
   }
   void end_text() { ends_.push_back({tokens.size(), sentence_lengths_.size()}); }
+
+  void reserve(size_t texts, size_t expected_tokens) {
+    tokens.reserve(expected_tokens + 16);
+    sentence_lengths_.reserve(texts);
+    ends_.reserve(texts);
+  }
 
   void clear() {
     tokens.clear();
@@ -170,23 +177,24 @@ class RawTexts {
   std::forward_list<std::string> rewritten_;
 };
 
-// The words seen so far, and their stems. Needs the GIL, which `stem` may hand to another reader.
+// The words seen so far, and their stems. The GIL guards it.
 struct Stems {
   static constexpr int kMaxWords = 1 << 20;
 
   Stems() { words.reset(0); }
   bool full() const { return std::max(words.size(), vocabulary.size()) > kMaxWords; }
 
-  void replace(std::span<int64_t> tokens, const py::object& stem) {
+  void replace(std::span<int64_t> tokens) {
     for (int64_t& token : tokens) {
       const int number = words.find({token, 0});
-      token = number ? stems[number] : learn(token, stem);
+      token = number ? stems[number] : learn(token);
     }
   }
 
-  [[gnu::noinline]] int64_t learn(int64_t token, const py::object& stem) {
-    const int64_t stemmed = vocabulary.token(stem(vocabulary.spelling(token)).cast<std::string>());
-    if (size_t(words.add({token, 0})) == stems.size()) stems.push_back(stemmed);
+  [[gnu::noinline]] int64_t learn(int64_t token) {
+    const int64_t stemmed = vocabulary.token(porter::stem(vocabulary.spelling(token)));
+    stems.push_back(stemmed);
+    words.add({token, 0});
     return stemmed;
   }
 
