@@ -35,6 +35,14 @@ def test_every_length_and_k(device, columns):
             assert torch.equal(ops.topk_sparsify(adj, k), reference.topk_sparsify(adj.cpu(), k).to(device)), k
 
 
+@pytest.mark.parametrize("k", [1, 3, 8, 15])
+def test_long_rows_whose_largest_share_a_lane(device, k):
+    adj = torch.randn(19, 1500, device=device)
+    adj[:, 5::16] += 10
+    for values in (adj, adj.round()):
+        assert torch.equal(ops.topk_sparsify(values, k).cpu(), reference.topk_sparsify(values.cpu(), k))
+
+
 def test_lowest_index_wins_a_tie(kernel_device):
     row = [3.0, 2, 3, 2, 1, 1]
     assert kept_columns(ops.topk_sparsify, row, 2, kernel_device) == [0, 2]
