@@ -64,7 +64,7 @@ struct PointSets {
         p(p),
         symmetric(!ys.rank) {}
 
-  int64_t cost() const { return rows * columns * (width + 32) / (2 * kLanes<T>)+500; }
+  int64_t cost() const { return (rows * columns + rows + columns) * (width + 32) / (2 * kLanes<T>)+300; }
 
   // Fills the first `used_rows` by `used_columns` of dist. Each thread calls done(row, height, column, length) on the
   // strips that it has finished, mirror images aside.
@@ -87,8 +87,13 @@ struct PointSets {
         done(first_row, end - first_row, column, length);
       }
     };
-    if (p == 1) sum_tiles(job, AddAbsoluteDifference<T>{}, finish);
-    else sum_tiles(job, AddSquaredDifference{}, finish);
+    const auto run = [&](auto step) {
+      if (width < kLanes<T> || !are_few(used_rows, used_columns)) return sum_tiles(job, step, finish);
+      sum_pairs(job, step);
+      if (used_rows && used_columns) finish(0, used_rows, 0, used_columns);
+    };
+    if (p == 1) run(AddAbsoluteDifference<T>{});
+    else run(AddSquaredDifference{});
   }
 
   // `gradient(pair, count)` gives the gradients of a run of distances. Either output may be null.
@@ -129,6 +134,51 @@ struct PointSets {
     int64_t count;
   };
 
+  // Whether tiles would be mostly empty.
+  static bool are_few(int64_t rows, int64_t columns) { return std::min(rows, columns) <= 2 || rows * columns <= 64; }
+
+  // Does a tiled job a pair at a time, with a coordinate in each lane. Partial sums keep long rows accurate.
+  template <class Step>
+  void sum_pairs(const TiledSum<T>& job, Step step) const {
+    constexpr int64_t kRun = 64 * kLanes<T>;
+    parallel_for(job.rows * job.columns, width / 8 + 10, [&](int64_t begin, int64_t end) {
+      int64_t row = begin / job.columns, column = begin % job.columns;
+      for (int64_t pair = begin; pair < end; ++pair) {
+        Vec<T> total{};
+        for (int64_t first = 0; first < width; first += kRun) {
+          const T *a = x + row * width + first, *b = y + column * width + first;
+          Vec<T> sum{};
+          for_each_vector<T>(std::min(kRun, width - first), [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
+            sum = step(sum, load(a + at, count), load(b + at, count), Vec<T>{});
+          });
+          total += sum;
+        }
+        job.out[row * columns + column] = sum_lanes(total);
+        if (++column == job.columns) column = 0, ++row;
+      }
+    });
+  }
+
+  // Does a tiled job a row at a time, which needs no packing.
+  template <class Step>
+  void sum_rows(const TiledSum<T> job, Step step) const {
+    parallel_for(job.rows, job.depth * (width / 8 + 4) + 10, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        const T *own = job.own + row * job.columns, *weights = job.left.data + row * job.left.row_stride;
+        T* const out = job.out + row * job.columns;
+        std::fill_n(out, job.columns, T{0});
+        for (int64_t k = 0; k < job.depth; ++k) {
+          if (!job.depth_mask[k]) continue;
+          const Vec<T> weight = splat(weights[k * job.left.column_stride]);
+          const T* other = job.right.data + k * job.columns;
+          for_each_vector<T>(job.columns, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
+            store(out + at, step(load(out + at, count), weight, load(other + at, count), load(own + at, count)), count);
+          });
+        }
+      }
+    });
+  }
+
   PGN_INLINE void finish_block(T* dist, int64_t row, int64_t height, int64_t column, int64_t length) const {
     T *block = dist + row * columns + column, *mirror = dist + column * columns + row;
     const int64_t stride = columns;
@@ -167,8 +217,12 @@ struct PointSets {
                           .out_stride = width,
                           .depth_mask = other.used,
                           .own = own.points};
-    if (p == 1) sum_tiles(job, AddWeightedSign{});
-    else sum_tiles(job, AddWeightedDifference{});
+    const auto run = [&](auto step) {
+      if (job.depth <= 64 && are_few(job.rows, job.depth)) sum_rows(job, step);
+      else sum_tiles(job, step);
+    };
+    if (p == 1) run(AddWeightedSign{});
+    else run(AddWeightedDifference{});
     for (int64_t point = 0; point < own.count; ++point)
       if (!own.used[point]) std::fill_n(grad + point * width, width, T{0});
   }

@@ -41,6 +41,15 @@ def test_sizes_that_span_tiles(device, name, p, shape):
     assert_matches_reference(name, device, x=x, y=y, p=p, frozen=["x"])
 
 
+@each_op
+@each_p
+@pytest.mark.parametrize("sizes", [(1, 700, 70), (700, 2, 70), (3, 3, 5000), (7, 9, 33)])
+def test_sets_too_small_for_tiles(device, name, p, sizes):
+    rows, columns, width = sizes
+    assert_matches_reference(name, device, x=torch.randn(2, rows, width), y=torch.randn(2, columns, width), p=p)
+    assert_matches_reference(name, device, x=torch.randn(2, 8, width), p=p)
+
+
 @given(
     sizes=st.tuples(st.integers(1, 3), st.integers(1, 20), st.integers(1, 20), st.integers(2, 19)),
     p=st.sampled_from([1, 2]),
