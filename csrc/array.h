@@ -10,11 +10,13 @@
 namespace pgn {
 
 enum class DType { boolean, uint8, int32, int64, float16, bfloat16, float32, float64 };
+enum class BFloat16 : uint16_t {};
 
 template <class T>
 constexpr DType dtype_of() {
   if constexpr (std::is_same_v<T, float>) return DType::float32;
   else if constexpr (std::is_same_v<T, double>) return DType::float64;
+  else if constexpr (std::is_same_v<T, BFloat16>) return DType::bfloat16;
   else if constexpr (std::is_same_v<T, int64_t>) return DType::int64;
   else if constexpr (std::is_same_v<T, int32_t>) return DType::int32;
   else if constexpr (std::is_same_v<T, uint8_t>) return DType::uint8;

@@ -45,6 +45,11 @@ inline int64_t unpadded(const uint8_t* mask, int64_t nodes) {
 template <class T, class Add>
 void sum_over_rows(int64_t rows, int64_t width, T* total, Add&& add) {
   constexpr int64_t kRowsPerPart = 128;
+  if (rows <= kRowsPerPart) {
+    std::fill_n(total, width, T{0});
+    for (int64_t row = 0; row < rows; ++row) add(row, total);
+    return;
+  }
   const int64_t parts = ceil_div(rows, kRowsPerPart), stride = round_up(width, 16);
   const Buffer<T> sums(parts * stride, 0);
   parallel_for(parts, kRowsPerPart * (width / 4 + 4), [&](int64_t begin, int64_t end) {

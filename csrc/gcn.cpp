@@ -1,6 +1,7 @@
 // GCN aggregation. A sparse graph is walked edge by edge, in either form; a crowded matrix goes to the tiled product.
 #include <string>
 
+#include "bfloat16.h"
 #include "graph.h"
 #include "neighbours.h"
 #include "tiles.h"
@@ -84,14 +85,18 @@ template <class T, class Graph, class Weight>
 void propagate(const Graph& graph, Weight weight, const Scales<T>& scales, const T* rows, const Finisher<T>& finish) {
   const int64_t channels = finish.channels;
   const RowsRead<T> reads{rows, graph.nodes(), channels};
+  // The bias joins the sums while they are in registers.
+  const T* const bias = finish.bias;
+  const Finisher<T> rest{finish.out, channels, finish.mask, nullptr, finish.activation};
   for_each_node(graph, 8 + channels / 8, reads, [&](int64_t node, const Neighbours& found, Scratch<T>& scratch) {
     T *const weights = scratch.reserve(found.count), *const out = finish.out + node * channels;
     for (int64_t edge = 0; edge < found.count; ++edge)
       weights[edge] = scales[node] * weight(node, found.nodes[edge], found.slots[edge]) * scales[found.nodes[edge]];
     sum_neighbours<1>(
         found, rows, channels, channels, [=](int64_t edge, int) PGN_INLINE_LAMBDA { return weights[edge]; },
-        [=](int64_t at, int64_t count, const Vec<T>* sums) PGN_INLINE_LAMBDA { store(out + at, sums[0], count); });
-    finish(node, 0, channels);
+        [=](int64_t at, int64_t count, const Vec<T>* sums)
+            PGN_INLINE_LAMBDA { store(out + at, bias ? sums[0] + load(bias + at, count) : sums[0], count); });
+    if (rest.mask || rest.activation) rest(node, 0, channels);
   });
 }
 
@@ -101,7 +106,8 @@ class DenseGraph {
   DenseGraph(const Array& adj, const Array& mask, std::optional<double> self_loop, int64_t graph)
       : rows_(adj.shape[1]),
         columns_(adj.shape[2]),
-        adj_(of_graph<T>(adj, graph)),
+        weights_(adj, graph),
+        adj_(weights_.data()),
         mask_(of_graph<uint8_t>(mask, graph)),
         self_loop_(self_loop) {}
 
@@ -208,6 +214,7 @@ class DenseGraph {
   }
 
   int64_t rows_, columns_;
+  Widened<T> weights_;
   const T* adj_;
   const uint8_t* mask_;
   std::optional<double> self_loop_;
@@ -224,28 +231,46 @@ struct ListedWeight {
 
 int64_t listed_cost(const Array& h, const Array& index) { return index.shape[0] * (h.shape[2] / 16 + 8); }
 
-// The gradient from before the activation, kept in `scratch` if there is one. Also sums the bias's gradient.
-template <class T>
-const T* undo_finish(const Array& grad, const Array& out, const Array& mask, int activation, Buffer<T>& scratch,
-                     T* grad_bias) {
-  const int64_t rows = grad.shape[0] * grad.shape[1], channels = grad.shape[2];
-  const T *g = grad.as<T>(), *result = out.as<T>();
-  if (activation != kNone) {
-    scratch = Buffer<T>(rows * channels);
+// The way back through Finisher.
+struct Upstream {
+  Array grad, out, mask;
+  int activation;
+  Array grad_bias;
+
+  // Sums the bias's gradient and, if `wanted`, calls body(graph, its gradient from before the activation).
+  template <class T, class Body>
+  void for_each(bool wanted, int64_t graph_cost, Body&& body) const {
+    const int64_t batch = grad || wanted ? grad.shape[0] : 0, rows = grad.shape[1], channels = grad.shape[2];
+    const Buffer<T> to_bias(grad_bias ? batch * channels : 0);
+    for_each_graph(batch, graph_cost, [&](int64_t b) {
+      const Widened<T> after(grad, b);
+      const Buffer<T> before = activation == kNone ? Buffer<T>() : deactivate(after.data(), of_graph<T>(out, b));
+      const T* g = activation == kNone ? after.data() : before.data();
+      if (grad_bias)
+        sum_over_rows(rows, channels, &to_bias[b * channels],
+                      [&, real = of_graph<uint8_t>(mask, b)](int64_t row, T* sums) {
+                        if (is_real(real, row)) add_scaled(sums, T{1}, g + row * channels, channels);
+                      });
+      if (wanted) body(b, g);
+    });
+    if (grad_bias)
+      sum_over_rows(batch, channels, grad_bias.as<T>(),
+                    [&](int64_t b, T* sums) { add_scaled(sums, T{1}, &to_bias[b * channels], channels); });
+  }
+
+  template <class T>
+  Buffer<T> deactivate(const T* g, const T* result) const {
+    const int64_t rows = grad.shape[1], channels = grad.shape[2];
+    Buffer<T> before(rows * channels);
     parallel_for(rows, channels / 4, [&](int64_t begin, int64_t end) {
       for_each_vector<T>((end - begin) * channels, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
         at += begin * channels;
-        store(&scratch[at], activation_gradient<T>(load(g + at, count), load(result + at, count), activation), count);
+        store(&before[at], activation_gradient<T>(load(g + at, count), load(result + at, count), activation), count);
       });
     });
-    g = scratch.data();
+    return before;
   }
-  if (grad_bias)
-    sum_over_rows(rows, channels, grad_bias, [&, real = mask.as<uint8_t>()](int64_t row, T* sums) {
-      if (is_real(real, row)) add_scaled(sums, T{1}, g + row * channels, channels);
-    });
-  return g;
-}
+};
 
 // Whether `result`, which is the output or its gradient, and the arrays that go with it fit h.
 bool nodes_fit(const Array& h, int64_t targets, const Array& result, const Array& mask, const Array& degree) {
@@ -273,8 +298,10 @@ void gcn_dense<kIsa>(Array h, Array adj, Array bias, Array mask, std::optional<d
       const DenseGraph<T> graph(adj, mask, self_loop, b);
       T* degrees = of_graph<T>(degree, b);
       if (degrees) graph.sum_degrees(degrees);
-      graph.multiply(false, Scales<T>(degrees, h.shape[1], min_degree), of_graph<T>(h, b),
-                     {of_graph<T>(out, b), h.shape[2], of_graph<uint8_t>(mask, b), bias.as<T>(), activation});
+      write_narrowed<T>(out, b, [&](T* result) {
+        graph.multiply(false, Scales<T>(degrees, h.shape[1], min_degree), Widened<T>(h, b).data(),
+                       {result, h.shape[2], of_graph<uint8_t>(mask, b), bias.as<T>(), activation});
+      });
     });
   });
 }
@@ -288,17 +315,15 @@ void gcn_dense_backward<kIsa>(Array grad, Array h, Array adj, Array mask, Array 
           (!activation || nodes_fit(h, targets, out, mask, degree)));
   with_float_type(h, [&]<class T>(T) {
     const int64_t channels = h.shape[2];
-    Buffer<T> scratch;
-    const T* gradients = undo_finish(grad, out, mask, activation, scratch, grad_bias.as<T>());
-    if (!grad_h && !grad_adj) return;
-    for_each_graph(h.shape[0], DenseGraph<T>::cost(adj, channels), [&](int64_t b) {
+    const Upstream upstream{grad, out, mask, activation, grad_bias};
+    upstream.for_each<T>(grad_h || grad_adj, DenseGraph<T>::cost(adj, channels), [&](int64_t b, const T* g) {
       const DenseGraph<T> graph(adj, mask, self_loop, b);
       const Scales<T> scales(of_graph<T>(degree, b), h.shape[1], min_degree);
-      const T* g = gradients + b * adj.shape[1] * channels;
-      T* to_h = of_graph<T>(grad_h, b);
-      graph.multiply(true, scales, g, {to_h, channels, of_graph<uint8_t>(mask, b)});
-      if (grad_adj)
-        graph.differentiate(g, of_graph<T>(h, b), to_h, channels, scales, normalize, of_graph<T>(grad_adj, b));
+      write_narrowed<T>(grad_h, b, [&](T* to_h) {
+        graph.multiply(true, scales, g, {to_h, channels, of_graph<uint8_t>(mask, b)});
+        if (T* to_adj = of_graph<T>(grad_adj, b))
+          graph.differentiate(g, Widened<T>(h, b).data(), to_h, channels, scales, normalize, to_adj);
+      });
     });
   });
 }
@@ -342,15 +367,13 @@ void gcn_edges_backward<kIsa>(Array grad, Array h, Array edge_weight, Array mask
           weights_fit(edge_weight, by_target, h.shape[1]) && weights_fit(edge_weight, by_source, h.shape[1]));
   with_float_type(h, [&]<class T>(T) {
     const int64_t nodes = h.shape[1], channels = h.shape[2], loops = self_loop ? nodes : 0;
-    Buffer<T> scratch;
-    const T* gradients = undo_finish(grad, out, mask, activation, scratch, grad_bias.as<T>());
-    if (!grad_h && !grad_weight) return;
-    for_each_graph(h.shape[0], listed_cost(h, by_target), [&](int64_t b) {
+    const Upstream upstream{grad, out, mask, activation, grad_bias};
+    upstream.for_each<T>(grad_h || grad_weight, listed_cost(h, by_target), [&](int64_t b, const T* g) {
       const uint8_t* real = of_graph<uint8_t>(mask, b);
       const SortedEdges outgoing(by_source, nodes, nodes, real, loops, keep_loops);
       const ListedWeight<T> weight{edge_weight.as<T>(), outgoing.edges(), T(self_loop.value_or(0))};
       const Scales<T> scales(of_graph<T>(degree, b), nodes, min_degree);
-      const T *g = gradients + b * nodes * channels, *rows = of_graph<T>(h, b);
+      const T* rows = of_graph<T>(h, b);
       T *to_h = of_graph<T>(grad_h, b), *to_weight = of_graph<T>(grad_weight, b);
       propagate(outgoing, weight, scales, g, {to_h, channels});
       if (!to_weight) return;

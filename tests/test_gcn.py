@@ -142,3 +142,21 @@ def test_a_negative_degree_is_an_error():
     with pytest.raises(ValueError, match=r"edge_weight.*negative degree"):
         ops.gcn_aggregate_edges(*arguments, **AS_A_LAYER)
     assert ops.gcn_aggregate_edges(*arguments, **AS_A_LAYER, min_degree=1.0).isfinite().all()
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("density", [0.05, 0.9])
+@pytest.mark.parametrize("sizes", [(5, 37, 21), (1, 300, 530)])
+def test_bfloat16_is_float32_rounded_once(sizes, density):
+    batch, nodes, channels = sizes
+    h, upstream = torch.randn(2, batch, nodes, channels).bfloat16()
+    h[0, 1, :3] = torch.tensor([torch.nan, torch.inf, -3e38])
+    adj, bias = (torch.rand(batch, nodes, nodes) - 1 + density).relu().bfloat16(), torch.randn(channels)
+
+    def run(dtype):
+        leaves = h.to(dtype).requires_grad_(), bias.requires_grad_()
+        out = ops.gcn_aggregate(leaves[0], adj.to(dtype), bias=bias, self_loop=1.0, normalize=True)
+        return out, *torch.autograd.grad(out, leaves, upstream.to(dtype))
+
+    for narrow, wide in zip(run(torch.bfloat16), run(torch.float32), strict=True):
+        torch.testing.assert_close(narrow, wide.to(narrow.dtype), rtol=0, atol=0, equal_nan=True)

@@ -42,9 +42,9 @@ class Backend:
     def __post_init__(self) -> None:
         self.is_reference = self.module is None
 
-    def prepare(self, tensor: Tensor) -> Tensor:
-        """A floating-point input as this back end reads it."""
-        if not self.reads_halves and tensor.dtype in HALVES:
+    def prepare(self, tensor: Tensor, keep_bfloat16: bool = False) -> Tensor:
+        """A floating-point input as this back end reads it. `keep_bfloat16` is for kernels that always read that."""
+        if not self.reads_halves and tensor.dtype in HALVES and not (keep_bfloat16 and tensor.dtype is torch.bfloat16):
             return tensor.to(torch.float32, memory_format=torch.contiguous_format)
         return tensor.contiguous()
 

@@ -155,7 +155,9 @@ def _as_options(self_loop: float | None, min_degree: float, activation: str | No
 
 
 def _as_weights(name: str, weights: Tensor, like: Tensor) -> Tensor:
-    check_tensor(name, weights, like)
+    """For a tensor that check_tensor has passed."""
+    if weights.dtype is like.dtype:
+        return weights
     if not weights.is_floating_point() and not weights.is_complex():
         return weights.to(accumulator(like.dtype))
     check_float(name, weights, like)
@@ -194,7 +196,9 @@ def gcn_aggregate(
     if backend.is_reference:
         out = reference.gcn_aggregate(nodes, matrices, mask, bias, *options, activation)
     else:
-        nodes, matrices = backend.prepare(nodes), backend.prepare(matrices)
+        # An activation's derivative would suffer from a rounded output, and a shared adj's from rounded terms.
+        nodes = backend.prepare(nodes, keep_bfloat16=activation is None)
+        matrices = backend.prepare(matrices, keep_bfloat16=not matrices.requires_grad)
         out = gcn_dense(nodes, matrices, bias, mask, *options, ACTIVATIONS.index(activation))[0]
     return cast(out if batched else out.squeeze(0), h.dtype)
 
@@ -224,6 +228,7 @@ def gcn_aggregate_edges(
     batch, count, channels = nodes.shape
     edge_index = as_edge_index(edge_index, h)
     if edge_weight is not None:
+        check_tensor("edge_weight", edge_weight, h)
         edge_weight = _as_weights("edge_weight", edge_weight, h)
         edge_weight = as_parameter("edge_weight", edge_weight, (edge_index.shape[1],), h)
     mask = as_batch_mask("mask", mask, (batch, count), h)
