@@ -5,6 +5,27 @@
 namespace pgn {
 namespace {
 
+// out = left @ right, where left's rows are contiguous. A few rows would not repay the packing of right into panels.
+template <class T>
+void multiply_rows(Matrix<T> left, Matrix<T> right, int64_t rows, int64_t depth, int64_t width, T* out) {
+  constexpr int64_t kFewRows = 3, kStrip = 256;
+  if (rows > kFewRows) return sum_tiles(TiledSum<T>{left, right, rows, depth, width, out, width});
+  parallel_for(ceil_div(width, kStrip), rows * depth * kStrip / 16, [&](int64_t begin, int64_t end) {
+    const int64_t first = begin * kStrip, count = std::min(width, end * kStrip) - first;
+    for (int64_t row = 0; row < rows; ++row) {
+      const T* factors = left.data + row * left.row_stride;
+      T* to = out + row * width + first;
+      if (right.row_stride == 1) {
+        for (int64_t j = 0; j < count; ++j) to[j] = dot(factors, right.data + (first + j) * right.column_stride, depth);
+      } else {
+        std::fill_n(to, count, T{0});
+        for (int64_t k = 0; k < depth; ++k)
+          add_scaled(to, factors[k], right.data + k * right.row_stride + first, count);
+      }
+    }
+  });
+}
+
 // Moves the real rows of matrices into and out of compact copies. Without a mask it copies nothing.
 template <class T>
 class RealRows {
@@ -30,9 +51,9 @@ class RealRows {
 
   // out = left @ right, where left holds the real rows only. The other rows of out are 0.
   void multiply(Matrix<T> left, Matrix<T> right, int64_t depth, int64_t width, T* out) const {
-    if (!mask_) return sum_tiles(TiledSum<T>{left, right, count_, depth, width, out, width});
+    if (!mask_) return multiply_rows(left, right, count_, depth, width, out);
     const Buffer<T> product(count_ * width);
-    sum_tiles(TiledSum<T>{left, right, count_, depth, width, product.data(), width});
+    multiply_rows(left, right, count_, depth, width, product.data());
     parallel_for(rows_, width / 4, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
         if (mask_[row]) std::copy_n(&product[places_[row] * width], width, out + row * width);

@@ -104,7 +104,7 @@ __attribute__((noinline)) void sum_tile(const TiledSum<T>& job, Step step, const
 template <class T, class Step, class Finish>
 void sum_tiles(const TiledSum<T>& job, Step step, Finish&& finish) {
   using namespace tiles;
-  constexpr int kRows = Step::kUsesOwn ? kRegisters * 3 / 16 : kRegisters / 4;
+  constexpr int kRows = Step::kUsesOwn ? kRegisters * 3 / 16 : kRegisters == 32 ? 8 : 6;
   const int64_t panels = ceil_div(job.columns, kWidth<T>);
   if (panels == 0 || job.rows == 0) return;
   // Tall chunks pay off the packing of a panel; there must still be enough of them to go round.

@@ -290,7 +290,9 @@ def test_training_follows_the_peer_s_loss_curve(device, name):
 
 @pytest.mark.cpu
 @pytest.mark.parametrize("masked", [False, True])
-@pytest.mark.parametrize("sizes", [(3, 5, 2), (77, 301, 45), (4200, 33, 17), (0, 4, 3), (4, 0, 3), (4, 3, 0)])
+@pytest.mark.parametrize(
+    "sizes", [(3, 5, 2), (2, 301, 530), (77, 301, 45), (4200, 33, 17), (0, 4, 3), (4, 0, 3), (4, 3, 0)]
+)
 @pytest.mark.parametrize("threshold", [2**31, 2**18])
 def test_every_route_of_the_projection(monkeypatch, threshold, sizes, masked):
     monkeypatch.setattr(projection, "SMALLEST_FOR_ONEDNN", threshold)
@@ -310,10 +312,24 @@ def test_every_route_of_the_projection(monkeypatch, threshold, sizes, masked):
     assert_near(to_weight, upstream.double().T @ x.double(), 1e-6)
 
 
+@pytest.mark.parametrize("shape", [(4,), (2, 5, 4)])
+def test_gated_fusion_has_second_derivatives(shape):
+    views = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for _ in range(2)]
+    layer = nn.GatedFusion(4).double()
+    assert torch.autograd.gradgradcheck(lambda first, second, _: layer(first, second), (*views, layer.gate.weight))
+
+
+def test_gated_fusion_calls_a_hooked_gate():
+    layer, (first, second) = nn.GatedFusion(4), torch.randn(2, 3, 4)
+    layer.gate.register_forward_hook(lambda module, inputs, out: torch.zeros_like(out))
+    torch.testing.assert_close(layer(first, second), (first + second) / 2)
+
+
 def test_gated_fusion():
     layer, (first, second) = nn.GatedFusion(4), torch.randn(2, 3, 5, 4)
     weight, bias = layer.gate.weight, layer.gate.bias
     gate = (first @ weight[:, :4].T + second @ weight[:, 4:].T + bias).sigmoid()
     torch.testing.assert_close(layer(first, second), gate * first + (1 - gate) * second)
+    torch.testing.assert_close(torch.jit.script(layer)(first, second), layer(first, second))
     with pytest.raises(ValueError, match=r"\[3, 5, 4\] and \[5, 4\]"):
         layer(first, second[0])

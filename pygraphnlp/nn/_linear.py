@@ -42,9 +42,7 @@ class Linear(torch.nn.Module):
             glorot(self.weight)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        out = project(x, self.weight, mask)
-        bias: Tensor | None = self.bias  # type: ignore[assignment]
-        return out if bias is None else out + bias
+        return project(x, self.weight, mask, self.bias)  # type: ignore[arg-type]
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, bias={self.bias is not None}"
@@ -62,6 +60,17 @@ class LazyLinear(LazyModuleMixin, Linear):
 
     def _get_name(self) -> str:
         return "Linear"
+
+
+def is_plain(module: object, kind: type[torch.nn.Module]) -> bool:
+    """Whether reading its parameters is as good as calling it: it is not replaced, hooked or quantised."""
+    return (
+        type(module) is kind
+        and not (module._forward_hooks or module._forward_pre_hooks)
+        and not (module._backward_hooks or module._backward_pre_hooks)
+        and "forward" not in module.__dict__
+        and type(module._parameters.get("weight")) is Parameter
+    )
 
 
 def make_linear(in_channels: int, out_channels: int) -> Linear:

@@ -3,6 +3,9 @@
 import torch
 from torch import Tensor
 
+from ..ops.projection import project
+from ._linear import is_plain
+
 
 class GatedFusion(torch.nn.Module):
     """`g * first + (1 - g) * second`, with a gate `g = sigmoid(W [first; second] + b)` for each channel."""
@@ -16,10 +19,19 @@ class GatedFusion(torch.nn.Module):
         self.gate.reset_parameters()
 
     def forward(self, first: Tensor, second: Tensor) -> Tensor:
-        if first.shape != second.shape or first.size(-1) != self.channels:
+        shape = first.shape
+        if shape != second.shape or shape[-1] != self.channels:
             raise ValueError(
                 f"first and second must both have shape [..., {self.channels}], "
-                f"got {list(first.shape)} and {list(second.shape)}"
+                f"got {list(shape)} and {list(second.shape)}"
             )
-        gate = self.gate(torch.cat([first, second], dim=-1)).sigmoid()
-        return second + gate * (first - second)
+        both = torch.cat([first, second], dim=-1)
+        gate = (self.gate(both) if torch.jit.is_scripting() else self._score(both)).sigmoid()
+        if gate.dtype != first.dtype or gate.dtype != second.dtype:  # under autocast
+            first, second, gate = first.to(both.dtype), second.to(both.dtype), gate.to(both.dtype)
+        return torch.lerp(second, first, gate)
+
+    @torch.jit.unused
+    def _score(self, both: Tensor) -> Tensor:
+        linear = self.gate
+        return project(both, linear.weight, None, linear.bias) if is_plain(linear, torch.nn.Linear) else linear(both)

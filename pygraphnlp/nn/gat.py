@@ -13,7 +13,7 @@ from ..ops.edges import as_edge_index
 from ..reference._graph import sum_by, with_self_loops
 from ..reference.gat import draw_seed
 from ._graph import DenseLayer, EdgeListLayer
-from ._linear import Linear, glorot, make_linear, zeros
+from ._linear import Linear, glorot, is_plain, make_linear, zeros
 
 _LOOP_REDUCTIONS = {"add": "sum", "sum": "sum", "mean": "mean", "min": "amin", "max": "amax", "mul": "prod"}
 
@@ -247,8 +247,7 @@ class GATConv(EdgeListLayer):
 
 def _score(linear: torch.nn.Module, attention: Tensor, features: Tensor) -> Tensor:
     """`attention · linear(features)` for each head."""
-    hooked = linear._forward_hooks or linear._forward_pre_hooks
-    if type(linear) is not Linear or hooked or linear.bias is not None:
+    if not is_plain(linear, Linear) or linear.bias is not None:
         return (linear(features).unflatten(-1, attention.shape) * attention).sum(-1)
     # Folding the attention into the weight first needs nothing of size E·H·C.
     return features @ (linear.weight.unflatten(0, attention.shape) * attention[..., None]).sum(1).T

@@ -9,12 +9,11 @@ from torch.nn import functional
 from ..reference._graph import zero_masked
 from ._backends import core, select, use_one_thread_if_forked
 from ._checks import as_mask, check_tensor
-from ._library import Kernel, if_wanted, needs_gradient, public_op
+from ._library import Kernel, if_wanted, needs_gradient, onnx_forms, public_op
 
-# In multiply-adds. Below the first, a call to a kernel of ours costs more than it saves. From the second on,
-# oneDNN earns back the code that it generates for each new shape.
-SMALLEST_FOR_KERNEL = 2**18
+# In multiply-adds. From here on, oneDNN earns back the code that it generates for each new shape.
 SMALLEST_FOR_ONEDNN = 2**31
+_KERNEL_DTYPES = () if core.isa == "baseline" else (torch.float32, torch.float64)
 
 
 @Kernel
@@ -30,7 +29,11 @@ def project_rows_backward(
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
-    return project_rows_backward(grad.contiguous(), *ctx.saved_tensors, *ctx.needs_input_grad[:2])
+    x, weight, mask = ctx.saved_tensors
+    if torch.is_grad_enabled():  # a second derivative may follow
+        grad, x = zero_masked(grad, mask), zero_masked(x, mask)
+        return grad @ weight, torch.tensordot(grad, x, [list(range(x.ndim - 1))] * 2)
+    return project_rows_backward(grad.contiguous(), x, weight, mask, *ctx.needs_input_grad[:2])
 
 
 project_rows.register_gradient(lambda ctx, inputs, output: ctx.save_for_backward(*inputs), _backward)
@@ -39,9 +42,8 @@ project_rows.register_gradient(lambda ctx, inputs, output: ctx.save_for_backward
 def _kernel_can_serve(x: Tensor, weight: Tensor) -> bool:
     return (
         x.is_cpu
-        and core.isa != "baseline"
+        and x.dtype in _KERNEL_DTYPES
         and x.dtype is weight.dtype
-        and x.dtype in (torch.float32, torch.float64)
         and x.dim() <= 4
         and not torch.is_autocast_enabled("cpu")
         and select("projection", x).module is core
@@ -54,27 +56,38 @@ def _through_onednn(x: Tensor, weight: Tensor) -> Tensor:
     return functional.conv2d(image, weight[:, :, None, None]).permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
 
 
-@public_op
-def project(x: Tensor, weight: Tensor, mask: Tensor | None = None) -> Tensor:
-    """`x @ weight.T` by the quickest route, for the rows of `x [..., I]` that `mask [...]` marks as real.
+def _through_linear(x: Tensor, weight: Tensor, mask: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
+    return functional.linear(
+        zero_masked(x, mask) if mask is not None and needs_gradient(x, weight) else x, weight, bias
+    )
 
-    The other rows never reach a gradient, and their results are unspecified.
+
+@public_op
+def project(x: Tensor, weight: Tensor, mask: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias` by the quickest route, for the rows of `x [..., I]` that `mask [...]` marks as real.
+
+    The other rows never reach the gradient of `weight`, and their results are unspecified.
     """
     check_tensor("x", x)
     check_tensor("weight", weight, x)
-    if weight.dim() != 2 or x.dim() == 0 or x.shape[-1] != weight.shape[1]:
-        raise ValueError(f"x of shape {list(x.shape)} does not fit weight of shape {list(weight.shape)}")
-    mask = as_mask("mask", mask, x.shape[:-1], x)
+    shape, weight_shape = x.shape, weight.shape
+    if len(weight_shape) != 2 or not shape or shape[-1] != weight_shape[1]:
+        raise ValueError(f"x of shape {list(shape)} does not fit weight of shape {list(weight_shape)}")
+    if mask is not None:
+        mask = as_mask("mask", mask, shape[:-1], x)
     use_one_thread_if_forked()  # TorchScript comes straight here
+    if not _kernel_can_serve(x, weight):
+        return _through_linear(x, weight, mask, bias)
 
-    if _kernel_can_serve(x, weight):
-        work = x.numel() * weight.shape[0]
-        # A compiled graph with dynamic shapes must not be tied to one side of a threshold.
-        if mask is None and isinstance(work, int):
-            if work < SMALLEST_FOR_KERNEL:
-                return functional.linear(x, weight)
-            # On one thread, and in float64, torch's convolution does not use oneDNN.
-            if work >= SMALLEST_FOR_ONEDNN and x.dtype is torch.float32 and core.threads() > 1:
-                return _through_onednn(x, weight)
-        return project_rows(x.contiguous(), weight.contiguous(), mask)
-    return functional.linear(zero_masked(x, mask) if needs_gradient(x, weight) else x, weight)
+    work = x.numel() * weight_shape[0]
+    # A compiled graph with dynamic shapes must not be tied to one side of a threshold.
+    is_large = mask is None and type(work) is int and work >= SMALLEST_FOR_ONEDNN
+    # On one thread, and in float64, torch's convolution does not use oneDNN.
+    if is_large and x.dtype is torch.float32 and core.threads() > 1:
+        out = _through_onednn(x, weight)
+    else:
+        out = project_rows(x.contiguous(), weight.contiguous(), mask)
+    return out if bias is None else out.add_(bias)
+
+
+onnx_forms["project"] = _through_linear
