@@ -39,7 +39,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--rr", type=Path, metavar="FILE", help="take sentences and lengths from an RR corpus file")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write every peer's figures")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the speed-ups (.png, .svg or .pdf)")
-    parser.add_argument("--seconds", type=float, help="time spent on each case (default: 0.3, or 0.05 with --wide)")
+    parser.add_argument("--seconds", type=float, help="time spent on each case (default: 0.3, or 0.1 with --wide)")
     parser.add_argument("--no-compile", action="store_true", help="leave out the peers under torch.compile")
     parser.add_argument(
         "--warm",
@@ -118,7 +118,7 @@ def parse(parser: argparse.ArgumentParser, argv: list[str] | None) -> argparse.N
     options.families = options.families or families
     options.wide = [CONDITIONS[name] for name in options.wide or CONDITIONS] if wide else []
     if options.seconds is None:
-        options.seconds = 0.05 if wide else 0.3
+        options.seconds = 0.1 if wide else 0.3
     return options
 
 

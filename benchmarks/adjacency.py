@@ -69,10 +69,15 @@ def cases(setting: Setting) -> Iterator[Case]:
 
 def wide_cases(condition: Condition, setting: Setting) -> Iterator[Case]:
     x, y, mask = condition.features(), condition.features(), condition.mask() if condition.padded else None
-    for p in (1, 2):
+    if condition.rows:
+        x = x.detach()[:, : condition.rows].contiguous().requires_grad_()
+    for p in () if condition.rows else (1, 2):
         yield from _adjacency_cases(x, p, mask, setting, condition.compiled)
     for p in () if condition.padded else (1, 2):
-        flops, moved = 2 * x.numel() * condition.length, 2 * x.nbytes + x.nbytes // condition.width * condition.length
+        flops, moved = (
+            2 * x.numel() * condition.length,
+            x.nbytes + y.nbytes + x.nbytes // condition.width * condition.length,
+        )
         peers: dict[str, Call] = {"torch.cdist": partial(_cdist, x, y, p)}
         forward = Case(f"L{p} cdist, x to y", _shape(x), partial(ops.cdist, x, y, p), peers, flops, moved)
         yield from forward_and_backward(forward, [x, y], 2 * flops, condition.compiled)

@@ -23,6 +23,7 @@ class Condition:
     families: tuple[str, ...] = FAMILIES  # those that it means something to
     batch: int = 12
     length: int = 53  # nodes, steps or words
+    rows: int | None = None  # of a matrix that is not square
     width: int = 200
     tags: int = 13
     degree: float = 6
@@ -59,6 +60,8 @@ CONDITIONS = {
         Condition("batch-1", batch=1),
         Condition("10-nodes", batch=1, length=10),
         Condition("1-node", batch=1, length=1),
+        Condition("many-tiny", batch=300, length=3),
+        Condition("1-to-many", ("adjacency", "topk"), batch=3, length=3001, rows=1),
         Condition("narrow", ("adjacency", "gcn", "gat", "fusion"), width=12),
         Condition("2-tags", ("crf",), tags=2),
         Condition("1000-tags", ("crf",), batch=3, length=11, tags=1000),

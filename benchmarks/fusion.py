@@ -1,11 +1,10 @@
-"""`nn.GatedFusion` against its formula in PyTorch."""
+"""`nn.GatedFusion` against its formula as a plain PyTorch module."""
 
 from collections.abc import Iterator
 from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from pygraphnlp.nn import GatedFusion
 
@@ -14,20 +13,23 @@ from .conditions import Condition
 from .graphs import forward_and_backward
 
 
-def peer(first: Tensor, second: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    gate = functional.linear(torch.cat([first, second], -1), weight, bias).sigmoid()
-    return gate * first + (1 - gate) * second
+class Formula(GatedFusion):
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        gate = self.gate(torch.cat([first, second], -1)).sigmoid()
+        return gate * first + (1 - gate) * second
 
 
 def wide_cases(condition: Condition, setting: Setting) -> Iterator[Case]:
-    first, second, layer = condition.features(), condition.features(), GatedFusion(condition.width).to(condition.dtype)
+    first, second = condition.features(), condition.features()
+    layer, peer = GatedFusion(condition.width).to(condition.dtype), Formula(condition.width)
+    peer.gate = layer.gate
     leaves = [first, second, *layer.parameters()]
     flops = 4 * first.numel() * condition.width
     forward = Case(
         "GatedFusion",
         f"B={condition.batch} N={condition.length} C={condition.width}",
         partial(layer, first, second),
-        {"torch": partial(peer, *leaves)},
+        {"torch": partial(peer, first, second)},
         flops,
         bytes=3 * first.nbytes + leaves[2].nbytes,
     )

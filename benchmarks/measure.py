@@ -33,7 +33,9 @@ def interleaved_times(calls: dict[str, Call], device: str, budget: float) -> dic
     latest = {name: _seconds(call, 1, device) for name, call in calls.items()}
     samples: dict[str, list[float]] = {name: [] for name in calls}
     deadline, rounds = time.perf_counter() + budget, 0
-    while rounds < 3 or time.perf_counter() < deadline:
+    # Another process can stall OpenMP for several turns, which the median must outvote.
+    least_rounds = 5 if max(latest.values()) > LONG_CALL / 10 else 9
+    while rounds < least_rounds or time.perf_counter() < deadline:
         for name, call in calls.items():
             if latest[name] < LONG_CALL:
                 call()  # untimed: it pays for the sleeping threads and trimmed heap that the last turn left

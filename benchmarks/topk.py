@@ -23,9 +23,9 @@ def peer(adj: Tensor, k: int, mask: Tensor | None) -> Tensor:
     return torch.zeros_like(adj).scatter(-1, columns, values)
 
 
-def _ranks(batch: int, nodes: int, device: str) -> Tensor:
+def _ranks(batch: int, rows: int, columns: int, device: str) -> Tensor:
     """No ties, which torch breaks in no fixed way."""
-    return torch.rand(batch, nodes, nodes, device=device).argsort() + 1
+    return torch.rand(batch, rows, columns, device=device).argsort() + 1
 
 
 def _both_passes(
@@ -35,7 +35,7 @@ def _both_passes(
     if setting.on_gpu and setting.compile:
         peers["compiled topk"] = compiled(peer, adj, k, mask)
     ours = partial(ops.topk_sparsify, adj, k, mask)
-    forward = Case("top-k", f"B={len(adj)} N={adj.shape[1]} k={k}", ours, peers, flops=0, bytes=2 * adj.nbytes)
+    forward = Case("top-k", f"B={len(adj)} N={adj.shape[2]} k={k}", ours, peers, flops=0, bytes=2 * adj.nbytes)
     return forward_and_backward(forward, [adj], 0, compile_all)
 
 
@@ -45,11 +45,11 @@ def cases(setting: Setting) -> Iterator[Case]:
     if setting.from_corpus:
         inputs = [((*mask.shape, 4), mask) for mask in (passage_mask(setting, batch) for batch in (1, 8, 32))]
     for (batch, nodes, k), mask in inputs:
-        yield from _both_passes(_ranks(batch, nodes, setting.device) / nodes, k, mask, setting)
+        yield from _both_passes(_ranks(batch, nodes, nodes, setting.device) / nodes, k, mask, setting)
 
 
 def wide_cases(condition: Condition, setting: Setting) -> Iterator[Case]:
-    # Steps that bfloat16 can tell apart.
-    adj = (1.02 ** -_ranks(condition.batch, condition.length, setting.device)).to(condition.dtype)
+    ranks = _ranks(condition.batch, condition.rows or condition.length, condition.length, setting.device)
+    adj = (1.02**-ranks).to(condition.dtype)  # steps that bfloat16 can tell apart
     k, mask = min(math.ceil(condition.degree), condition.length), condition.mask() if condition.padded else None
     return _both_passes(condition.lay_out(adj), k, mask, setting, condition.compiled)
