@@ -14,6 +14,7 @@ import torch
 from .case import Call, Case
 
 LONG_CALL = 0.1  # seconds
+SAMPLES_A_TURN = 5
 
 
 def _seconds(call: Call, repeats: int, device: str) -> float:
@@ -27,20 +28,27 @@ def _seconds(call: Call, repeats: int, device: str) -> float:
     return (time.perf_counter() - start) / repeats
 
 
+def _take_turn(call: Call, usual: float, length: float, device: str) -> list[float]:
+    """Several samples, as a virtual machine may pause for milliseconds soon after a peer has freed much memory."""
+    if usual > LONG_CALL:
+        return [_seconds(call, 1, device)]
+    call()  # untimed: it pays for the sleeping threads and trimmed heap that the last turn left
+    count = SAMPLES_A_TURN if usual < LONG_CALL / 20 else 1
+    return [_seconds(call, max(1, int(length / count / usual)), device) for _ in range(count)]
+
+
 def interleaved_times(calls: dict[str, Call], device: str, budget: float) -> dict[str, float]:
     """Each call's median over rounds in which all take turns, so that noise falls on all alike."""
     turn = budget / len(calls) / 12
-    latest = {name: _seconds(call, 1, device) for name, call in calls.items()}
+    fastest = {name: _seconds(call, 1, device) for name, call in calls.items()}
     samples: dict[str, list[float]] = {name: [] for name in calls}
     deadline, rounds = time.perf_counter() + budget, 0
     # Another process can stall OpenMP for several turns, which the median must outvote.
-    least_rounds = 5 if max(latest.values()) > LONG_CALL / 10 else 9
+    least_rounds = 5 if max(fastest.values()) > LONG_CALL / 10 else 9
     while rounds < least_rounds or time.perf_counter() < deadline:
         for name, call in calls.items():
-            if latest[name] < LONG_CALL:
-                call()  # untimed: it pays for the sleeping threads and trimmed heap that the last turn left
-            latest[name] = _seconds(call, max(1, int(turn / latest[name])), device)
-            samples[name].append(latest[name])
+            samples[name] += _take_turn(call, fastest[name], turn, device)
+            fastest[name] = min(samples[name])
         rounds += 1
     return {name: statistics.median(times) for name, times in samples.items()}
 

@@ -144,9 +144,10 @@ def minmax_adjacency(
     """
     rows, columns = _batch_points(x, x if y is None and y_mask is not None else y, p)
     shape = _pair_shape(rows, columns)
-    mask = as_batch_mask("mask", mask, shape[:2], x)
-    y_mask = as_batch_mask("y_mask", y_mask, (shape[0], shape[2]), x)
-    edge_mask = as_batch_mask("edge_mask", edge_mask, shape, x)
+    if mask is not None or y_mask is not None or edge_mask is not None:
+        mask = as_batch_mask("mask", mask, shape[:2], x)
+        y_mask = as_batch_mask("y_mask", y_mask, (shape[0], shape[2]), x)
+        edge_mask = as_batch_mask("edge_mask", edge_mask, shape, x)
     if top_k is not None:
         top_k = at_most(as_integer("top_k", top_k), shape[2])
     if diagonal is not None:

@@ -9,7 +9,7 @@ from .. import reference
 from ._backends import select
 from ._checks import as_integer, at_most, cast, check_float, check_rank
 from ._graph import as_batch_mask
-from ._library import Kernel, if_wanted, needs_gradient, public_op
+from ._library import Kernel, needs_gradient, public_op
 
 
 @Kernel
@@ -22,7 +22,8 @@ def keep_largest(
     for_gradient: bool,
 ) -> tuple[Tensor, Tensor]:
     """The result and, for the gradient, which entries were kept."""
-    return torch.empty_like(adj), if_wanted(adj, for_gradient, adj.shape, torch.bool)
+    kept = torch.empty_like(adj, dtype=torch.bool) if for_gradient else None
+    return torch.empty_like(adj), kept  # type: ignore[return-value]
 
 
 @Kernel
@@ -59,11 +60,12 @@ def topk_sparsify(
         check_rank("adj", adj, "BNM", "NM")
         matrices = adj.unsqueeze(0)
     batch, rows, columns = matrices.shape
-    if mask is not None and y_mask is None and rows != columns:
-        raise ValueError(f"mask cannot serve both sides of adj of shape {list(adj.shape)}: pass y_mask too")
-    mask = as_batch_mask("mask", mask, (batch, rows), adj)
-    y_mask = mask if y_mask is None else as_batch_mask("y_mask", y_mask, (batch, columns), adj)
-    edge_mask = as_batch_mask("edge_mask", edge_mask, (batch, rows, columns), adj)
+    if mask is not None or y_mask is not None or edge_mask is not None:
+        if mask is not None and y_mask is None and rows != columns:
+            raise ValueError(f"mask cannot serve both sides of adj of shape {list(adj.shape)}: pass y_mask too")
+        mask = as_batch_mask("mask", mask, (batch, rows), adj)
+        y_mask = mask if y_mask is None else as_batch_mask("y_mask", y_mask, (batch, columns), adj)
+        edge_mask = as_batch_mask("edge_mask", edge_mask, (batch, rows, columns), adj)
 
     backend = select("topk", adj)
     k = at_most(k, columns)
