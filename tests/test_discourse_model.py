@@ -18,6 +18,7 @@ from pygraphnlp.discourse import Parse, Relation, RelationClassifier, train
 from pygraphnlp.discourse.blocks import Aggregation, DynamicConvolution, InteractionLayer
 from pygraphnlp.discourse.config import Config
 from pygraphnlp.discourse.model import SemanticGAT
+from pygraphnlp.discourse.parsing import parse
 from pygraphnlp.discourse.pmi import PMITable
 from pygraphnlp.discourse.relations import CLASSES
 
@@ -189,9 +190,29 @@ def test_attention_lies_on_the_edges(folder):
     joined = torch.eye(5).bool()
     for first, second in (edge for edges in graph.edges.values() for edge in edges):
         joined[first, second] = joined[second, first] = True
-    attention = torch.tensor(graph.attention)
+    attention = torch.tensor([[[row.get(word, 0) for word in range(5)] for row in layer] for layer in graph.attention])
     assert torch.equal(attention > 0, joined.expand(2, 5, 5))
     torch.testing.assert_close(attention.sum(-1), torch.ones(2, 5))
+
+
+def test_a_long_pair_is_encoded_a_few_rows_at_a_time(encoder, monkeypatch):
+    classifier, long = untrained(encoder), [relation("proofs " * 200, "figures memory " * 50)]
+    expected, rows = probabilities(classifier, long), []
+    monkeypatch.setattr("pygraphnlp.discourse.model._PIECES_ENCODED_TOGETHER", 128)
+    classifier.model.encoder.register_forward_hook(lambda _, __, output: rows.append(len(output.logits)))
+    torch.testing.assert_close(probabilities(classifier, long), expected)
+    assert max(rows) == 2 < len(rows)
+
+
+def test_a_pair_with_too_many_edges_is_refused_by_its_place(encoder):
+    with pytest.raises(ValueError, match=r"a\.csv, line 2: .* 4,000,001 edges"):
+        untrained(encoder).predict_relations([relation("proofs " * 2000, "proofs " * 2000, source="a.csv, line 2")])
+
+
+def test_an_unspaced_run_is_parsed_in_parts_and_loses_nothing():
+    pytest.importorskip("en_core_web_sm")
+    [(first, _)] = parse([Relation("a" * 1100, "b")], "en_core_web_sm")
+    assert list(map(len, first.words)) == [500, 500, 100]
 
 
 def test_mistakes_are_named(folder, tmp_path):

@@ -94,9 +94,14 @@ class RelationClassifier:
     def _graph(self, example: Example) -> WordGraph:
         first, second = example.parses
         edges = word_edges(example.parses, self.table, self.config)
-        words = word_nodes(example.parses)
+        word_of = {node: word for word, node in enumerate(word_nodes(example.parses).tolist())}
         with autocast(self.model.device, self.config.precision):
-            attention = [weights.cpu()[words][:, words].tolist() for weights in self.model.attention(example)]
+            layers = self.model.attention(example)
+        attention: list[list[dict[int, float]]] = [[{} for _ in word_of] for _ in layers]
+        for rows, (ends, weights) in zip(attention, layers, strict=True):
+            for source, target, weight in zip(*ends.tolist(), weights.tolist(), strict=True):
+                if target in word_of:  # a marker has only its self-loop
+                    rows[word_of[target]][word_of[source]] = weight
         pairs = {kind: list(zip(*ends.tolist(), strict=True)) for kind, ends in edges.items()}
         return WordGraph((first.words, second.words), pairs, attention)
 
@@ -108,10 +113,14 @@ class RelationClassifier:
         self, relations: Sequence[Relation], parses: Sequence[tuple[Parse, Parse]] | None = None
     ) -> list[Example]:
         parses = parses or parse(relations, self.parser)
-        return [
-            Example(relation, pair, pieces, edge_index(pair, word_edges(pair, self.table, self.config)))
-            for relation, pair, pieces in zip(relations, parses, self.model.tokenizer(parses), strict=True)
-        ]
+        examples = []
+        for relation, pair, pieces in zip(relations, parses, self.model.tokenizer(parses), strict=True):
+            try:
+                edges = word_edges(pair, self.table, self.config)
+            except ValueError as error:
+                raise ValueError(f"{relation.source}: {error}".removeprefix(": ")) from None
+            examples.append(Example(relation, pair, pieces, edge_index(pair, edges)))
+        return examples
 
     @torch.no_grad()
     def classify(self, examples: Sequence[Example], advance: Callable[[int], Any] = lambda _: None) -> list[Prediction]:

@@ -6,6 +6,9 @@ from .config import Config
 from .pmi import Integers, PMITable
 from .relations import Parse
 
+MOST_EDGES = 3_000_000
+"""Between the two arguments. The longest allowed pair of ordinary prose has under half as many."""
+
 
 def word_edges(parses: tuple[Parse, Parse], table: PMITable, config: Config) -> dict[str, Integers]:
     """By kind, each edge once, as `[2, edges]`. Words are numbered through the first argument, then the second."""
@@ -17,6 +20,11 @@ def word_edges(parses: tuple[Parse, Parse], table: PMITable, config: Config) -> 
         across["pmi"] = table.related(first.words, second.words)
     if config.root_edges:
         across["root"] = np.outer(heads[:count] < 0, heads[count:] < 0)
+    if (total := sum(map(np.count_nonzero, across.values()))) > MOST_EDGES:
+        raise ValueError(
+            f"the arguments repeat themselves so much that {total:,} edges would join them, "
+            f"over the limit of {MOST_EDGES:,}: shorten them"
+        )
     edges = {kind: np.argwhere(joined).T + np.array([[0], [count]]) for kind, joined in across.items()}
     if config.dependency_edges:
         dependents = np.flatnonzero(heads >= 0)

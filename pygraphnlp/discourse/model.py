@@ -13,6 +13,8 @@ from .config import Config
 from .pieces import PairTokenizer
 from .slot import Connectives
 
+_PIECES_ENCODED_TOGETHER = 4096
+
 
 class SemanticGAT(nn.Module):
     def __init__(self, config: Config) -> None:
@@ -46,11 +48,16 @@ class SemanticGAT(nn.Module):
 
     def embed(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         """Each node's vector, the mean of its pieces', and the scores of the connectives at each slot."""
+        rows = max(1, _PIECES_ENCODED_TOGETHER // batch.ids.shape[1])  # one long pair may fill hundreds
+        parts = map(self._encode, batch.ids.split(rows), batch.attention_mask.split(rows))
+        pieces, *guesses = (torch.cat(outputs).flatten(0, 1) for outputs in zip(*parts, strict=True))
+        nodes = functional.embedding_bag(batch.node_pieces, pieces.float(), batch.node_starts)
+        return self.standardise(nodes), guesses[0][batch.slots].float() if guesses else None
+
+    def _encode(self, ids: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
         has_slot = self.connectives is not None
-        output = self.encoder(input_ids=batch.ids, attention_mask=batch.attention_mask, output_hidden_states=has_slot)
-        pieces = output.hidden_states[-1] if has_slot else output.last_hidden_state
-        nodes = functional.embedding_bag(batch.node_pieces, pieces.flatten(0, 1).float(), batch.node_starts)
-        return self.standardise(nodes), output.logits.flatten(0, 1)[batch.slots].float() if has_slot else None
+        output = self.encoder(input_ids=ids, attention_mask=mask, output_hidden_states=has_slot)
+        return (output.hidden_states[-1], output.logits) if has_slot else (output.last_hidden_state,)
 
     def evidence(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         """The labels' scores `[B,labels]` before their prior, and the connectives' scores."""
@@ -85,14 +92,13 @@ class SemanticGAT(nn.Module):
             loss = loss + self.config.connective_loss_weight * self.connectives.loss(guesses, known)
         return loss
 
-    def attention(self, example: Example) -> list[Tensor]:
-        """Each layer's `[target, source]` weights between nodes, as the mean over its heads."""
+    def attention(self, example: Example) -> list[tuple[Tensor, Tensor]]:
+        """Each layer's `edge_index`, with self-loops, and those edges' weights, as the mean over its heads."""
         batch = self.batch([example])
         nodes, _ = self.embed(batch)
         layers = []
         for layer in self.interaction:
-            _, ((sources, targets), weights) = layer.gat(nodes, batch.edge_index, return_attention_weights=True)  # type: ignore[operator]
-            matrix = torch.zeros(len(nodes), len(nodes), device=nodes.device)
-            layers.append(matrix.index_put_((targets, sources), weights.float().mean(-1)))
+            _, (edges, weights) = layer.gat(nodes, batch.edge_index, return_attention_weights=True)  # type: ignore[operator]
+            layers.append((edges, weights.float().mean(-1)))
             nodes = layer(nodes, batch.edge_index)
         return layers

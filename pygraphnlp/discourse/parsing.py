@@ -1,6 +1,7 @@
 """Words and their dependency trees."""
 
 import functools
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,9 @@ from ..extras import needs_extra
 from .relations import CONLLU, Parse, Relation
 
 _NOT_FOR_PARSING = ["attribute_ruler", "lemmatizer", "ner", "senter", "tagger"]
+_CHARACTERS_PER_BATCH = 500_000
+# spaCy's tokenizer takes time quadratic in an unspaced run of punctuation or emoji.
+_LONG_RUN = re.compile(r"\S{500}(?=\S)")
 
 
 @functools.cache
@@ -35,7 +39,9 @@ def parse(relations: Sequence[Relation], parser: str) -> list[tuple[Parse, Parse
             )
         return parses
     texts = list(dict.fromkeys(text for relation in relations for text in (relation.arg1, relation.arg2)))
-    documents = load_spacy(parser).pipe((" ".join(text.split()) for text in texts), batch_size=256)
+    spaced = (_LONG_RUN.sub(r"\g<0> ", " ".join(text.split())) for text in texts)
+    batch_size = min(256, _CHARACTERS_PER_BATCH // max(map(len, texts), default=1))
+    documents = load_spacy(parser).pipe(spaced, batch_size=batch_size)
     parsed = {
         text: Parse(
             tuple(token.text for token in document),

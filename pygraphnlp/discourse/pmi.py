@@ -50,7 +50,10 @@ class PMITable:
         """`[len(first), len(second)]`: whether the table holds each pair."""
         if not len(self.keys):
             return np.zeros((len(first), len(second)), bool)
-        rows, columns = (np.array([self._ids.get(word.lower(), -1) for word in text]) for text in (first, second))
+        (rows, row_of), (columns, column_of) = (
+            np.unique([self._ids.get(word.lower(), -1) for word in text], return_inverse=True)
+            for text in (first, second)
+        )
         # An unknown word makes the key negative, which no pair has.
         keys = np.minimum.outer(rows, columns) * len(self.words) + np.maximum.outer(rows, columns)
-        return self.keys.take(self.keys.searchsorted(keys), mode="clip") == keys
+        return (self.keys.take(self.keys.searchsorted(keys), mode="clip") == keys)[row_of].take(column_of, axis=1)

@@ -25,5 +25,5 @@ class WordGraph:
     words: tuple[tuple[str, ...], tuple[str, ...]]
     edges: dict[str, list[tuple[int, int]]]
     """By kind: "dependency", "pmi" or "root". Each undirected edge stands once, and a kind may be absent."""
-    attention: list[list[list[float]]]
-    """`[layer][target][source]`: the mean over heads, self-loops included. Empty for a model with no graph."""
+    attention: list[list[dict[int, float]]]
+    """`[layer][target][source]`, for each edge and self-loop: the mean over heads. Empty for a model with no graph."""
