@@ -46,6 +46,8 @@ def load_encoder(name: str, language_model: bool = False, **config_changes: Any)
         return _load(name, loader, False, config_changes)
     except Exception as error:  # each library below transformers has errors of its own for a damaged file
         cause = str(error).strip().partition("\n")[0].partition(" This file can still be loaded")[0]
+        if "kind of AutoModel: AutoModelForMaskedLM" in cause:
+            raise ValueError(f"{name!r} is not a masked language model: choose an encoder like BERT") from error
         raise OSError(
             f"cannot load the encoder {name!r}. It must be a folder, or a name on huggingface.co, "
             f"from where its first use downloads it. ({cause})"

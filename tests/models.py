@@ -10,6 +10,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 SUBJECTS = "baselines dropout datasets proofs figures notation memory latency sampling tuning".split()  # noqa: SIM905
 _FRAME = "the paper is about graphs are unclear please explain thank you we have now explained them in appendix"
 _KINDS = {
+    "bart": {"decoder_layers": 1, "decoder_attention_heads": 2},
     "longformer": {"attention_window": 8},
     "modernbert": dict.fromkeys(["bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], 2),
 }

@@ -230,6 +230,32 @@ def test_mistakes_are_named(folder, tmp_path):
         RelationClassifier.load(tmp_path / "copy")
 
 
+@pytest.mark.parametrize(
+    ("kind", "cause"), [("bart", "has a decoder"), ("t5", "not a masked language model"), ("deberta", "precision=fp32")]
+)
+def test_an_encoder_that_cannot_work_is_refused(tmp_path, kind, cause):
+    with pytest.raises(ValueError, match=cause):
+        untrained(save_encoder(tmp_path, kind), precision="auto")
+
+
+def test_training_tells_of_a_missing_class(encoder, tmp_path, capsys):
+    three = [one for one in corpus(8, 0) if one.labels != ("Temporal",)]
+    settings = SMALL | {"encoder": encoder, "epochs": 1}
+    with pytest.raises(ValueError, match="every training pair is Other"):
+        train(three, three, tmp_path, settings=settings | {"against_rest": "Temporal"})
+    train(three, three, tmp_path, settings=settings, device="cpu")
+    assert "no training pair is Temporal" in capsys.readouterr().err
+
+
+def test_no_output_replaces_a_file_of_the_input_folder(folder, tmp_path):
+    for name in ("pairs.jsonl", "pairs.conllu"):
+        (tmp_path / name).touch()
+        with pytest.raises(SystemExit, match="would lose what it holds"):
+            main(f"discourse predict --model {folder} --input {tmp_path} --output {tmp_path / name}".split())
+    with pytest.raises(SystemExit, match="must name another folder"):
+        main(f"discourse train --train {tmp_path} --dev {tmp_path} --output {tmp_path}".split())
+
+
 def test_the_commands_on_the_sample_with_the_real_parser(encoder, tmp_path, capsys):
     pytest.importorskip("en_core_web_sm")
     model, lines, page, dev = tmp_path / "model", tmp_path / "out.jsonl", tmp_path / "out.html", "relations-dev.tsv"

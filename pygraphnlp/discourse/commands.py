@@ -11,6 +11,7 @@ from .. import command_options, discourse
 from ..extras import needs_extra
 from ..writing import check_outputs, write_output
 from .readers import OtherSectionsError, read_relations
+from .readers.folders import corpus_files
 from .relations import CONLLU, Relation
 
 
@@ -22,6 +23,9 @@ def _train(options: argparse.Namespace) -> None:
     if options.parser:
         arguments["settings"]["parser"] = options.parser
     config = Config.of(arguments["preset"], arguments["settings"])
+    for path in (*options.train, options.dev, Path(config.encoder)):
+        if path.exists() and options.output.exists() and path.samefile(options.output):
+            raise ValueError(f"training reads {path}, so --output must name another folder")
 
     def read(path: Path, split: Any) -> list[Relation]:
         try:
@@ -65,7 +69,9 @@ def _evaluate(options: argparse.Namespace) -> None:
 def _relations_to_predict(options: argparse.Namespace) -> list[Relation]:
     if len(options.texts) != (0 if options.input else 2):
         raise ValueError("give either two arguments, each in quotes, or --input")
-    check_outputs([options.output, options.html], [options.input] if options.input else [])
+    inputs = corpus_files(options.input) if options.input else []
+    trees = [tree for path in inputs if (tree := path.with_suffix(".conllu")).exists()]
+    check_outputs([options.output, options.html], inputs + trees)
     if not options.input:
         return [Relation(*options.texts)]
     split = None if options.split == "all" else options.split
@@ -94,7 +100,7 @@ def add_commands(commands: Any) -> None:
     files = "a file or folder: DISRPT, PDTB, or CSV, TSV or JSON lines of arg1, arg2 and label"
 
     predict = actions.add_parser("predict", help="say Comparison, Contingency, Expansion or Temporal")
-    predict.add_argument("texts", nargs="*", metavar="ARG1 ARG2", help="the two pieces of text")
+    predict.add_argument("texts", nargs="*", metavar="ARG1 ARG2", help="the two texts (after --, if one starts with -)")
     predict.add_argument("--input", type=Path, metavar="PATH", help=files)
     command_options.add_outputs(predict)
     predict.set_defaults(run=_predict)

@@ -7,7 +7,7 @@ from .pmi import Integers, PMITable
 from .relations import Parse
 
 MOST_EDGES = 3_000_000
-"""Between the two arguments. The longest allowed pair of ordinary prose has under half as many."""
+"""Between the two arguments. The longest allowed pair of ordinary prose has up to about half as many."""
 
 
 def word_edges(parses: tuple[Parse, Parse], table: PMITable, config: Config) -> dict[str, Integers]:

@@ -21,6 +21,10 @@ class SemanticGAT(nn.Module):
         super().__init__()
         self.config = config
         tokenizer, self.encoder = load_encoder(config.encoder, language_model=config.connective_slot)
+        if self.encoder.config.is_encoder_decoder:
+            raise ValueError(f"{config.encoder!r} has a decoder too: choose an encoder like BERT")
+        if self.encoder.config.model_type == "deberta" and config.precision != "fp32":
+            raise ValueError(f"{config.encoder!r} overflows in bfloat16: set precision=fp32")
         self.tokenizer = PairTokenizer(tokenizer, longest_input(tokenizer, self.encoder), config.connective_slot)
         self.pad_id = tokenizer.pad_token_id or 0
         self.connectives = Connectives(config, tokenizer, self.encoder) if config.connective_slot else None

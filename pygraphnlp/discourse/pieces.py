@@ -51,6 +51,10 @@ class PairTokenizer:
         self.between = [tokenizer.mask_token_id] if with_slot else [self.end, self.end]
         if None in (self.start, self.end):
             raise ValueError(f"the tokenizer of {tokenizer.name_or_path!r} has no tokens to start and end a text")
+        if not getattr(tokenizer, "is_fast", False):
+            raise ValueError(
+                f"the tokenizer of {tokenizer.name_or_path!r} does not tell where its pieces lie in a text"
+            )
         if None in self.between:
             raise ValueError(f"{tokenizer.name_or_path!r} has no mask token: set connective_slot=false")
 

@@ -43,7 +43,12 @@ def train(
     config = Config.of(preset, settings)
     if not relations or not dev or not all(relation.labels for relation in (*relations, *dev)):
         raise ValueError("training needs relations, each with a label, both to learn from and as `dev`")
+    seen = {config.labels[config.label_index(name)] for relation in relations for name in relation.labels}
+    if len(seen) < 2:
+        raise ValueError(f"every training pair is {seen.pop()}: there is nothing to tell apart")
     trainer = Trainer(Path(output), config, [_fingerprint(relations), _fingerprint(dev)], resume, overwrite, device)
+    if unseen := [label for label in config.labels if label not in seen]:
+        trainer.log(f"no training pair is {' or '.join(unseen)}, so the model will seldom or never say so")
     # A relation of several classes is an example of each.
     relations = [dataclasses.replace(relation, labels=(name,)) for relation in relations for name in relation.labels]
     parses, dev_parses = parse(relations, config.parser), parse(dev, config.parser)
