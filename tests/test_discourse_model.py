@@ -15,11 +15,12 @@ import transformers
 from pygraphnlp import model_folder, training
 from pygraphnlp.cli import main
 from pygraphnlp.discourse import Parse, Relation, RelationClassifier, train
-from pygraphnlp.discourse.blocks import Aggregation, DynamicConvolution, InteractionLayer
+from pygraphnlp.discourse.blocks import Aggregation, DynamicConvolution, InteractionLayer, Standardise
 from pygraphnlp.discourse.config import Config
 from pygraphnlp.discourse.model import SemanticGAT
 from pygraphnlp.discourse.parsing import parse
 from pygraphnlp.discourse.pmi import PMITable
+from pygraphnlp.discourse.prediction import Prediction
 from pygraphnlp.discourse.relations import CLASSES
 
 from .models import SUBJECTS, save_encoder
@@ -134,6 +135,17 @@ def test_a_relation_of_two_classes_is_an_example_of_each(encoder, tmp_path):
     train(both, both, tmp_path, settings=SMALL | {"encoder": encoder, "epochs": 1}, device="cpu")
     prior = RelationClassifier.load(tmp_path, "cpu").model.log_prior.exp()
     torch.testing.assert_close(prior, torch.tensor([1, 1, 2, 2]) / 6)
+
+
+def test_a_pair_of_two_classes_is_not_among_the_rest(encoder):
+    both = relation("a", "b", "Expansion", "Temporal")
+    predictions = [Prediction(both, label, {}) for label in ("Temporal", "Other")]
+    assert untrained(encoder, against_rest="Temporal").score(predictions)["accuracy"] == 50
+
+
+def test_standardising_holds_after_a_single_step():
+    layer, nodes = Standardise(3), torch.randn(2000, 3) / 10 + 30
+    torch.testing.assert_close(layer(nodes), layer.eval()(nodes), atol=2e-3, rtol=1e-3)
 
 
 def test_prediction_reads_neither_label_nor_connective(folder):

@@ -7,6 +7,18 @@ from torch.nn import functional
 from ..nn import GATConv
 
 
+class Standardise(nn.BatchNorm1d):
+    """RoBERTa's vectors lie close to one point, far from 0. Left so, the first steps saturate tanh for good."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, affine=False)
+
+    def forward(self, nodes: Tensor) -> Tensor:
+        if self.training and self.num_batches_tracked is not None:
+            self.momentum = max(0.1, 1 / (int(self.num_batches_tracked) + 1))  # so that a short run's statistics hold
+        return super().forward(nodes)
+
+
 class InteractionLayer(nn.Module):
     """Graph attention with summed heads (eq. 6 to 9)."""
 

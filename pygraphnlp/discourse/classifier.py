@@ -136,9 +136,11 @@ class RelationClassifier:
         ]
 
     def score(self, predictions: Sequence[Prediction]) -> metrics.Scores:
+        config = self.config
+
         def score_of(chosen: Sequence[Prediction]) -> metrics.Scores:
-            gold = [[self.config.label_index(name) for name in one.relation.labels] for one in chosen]
-            return metrics.score(gold, [self.config.label_index(one.label) for one in chosen], self.config.labels)
+            gold = [list(map(config.label_index, config.right_answers(one.relation.labels))) for one in chosen]
+            return metrics.score(gold, [config.label_index(one.label) for one in chosen], config.labels)
 
         between = [prediction for prediction in predictions if prediction.relation.between_sentences]
         return score_of(predictions) | ({"between_sentences": score_of(between)} if between else {})

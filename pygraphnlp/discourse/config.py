@@ -102,3 +102,7 @@ class Config(TrainingSettings):
     def label_index(self, name: str) -> int:
         """Where one of `CLASSES` falls in `labels`."""
         return self.labels.index(name if name in self.labels else OTHER)
+
+    def right_answers(self, classes: tuple[str, ...]) -> tuple[str, ...]:
+        """Of a relation's classes. One that has the class `against_rest` is not also among the rest."""
+        return (self.against_rest,) if self.against_rest and self.against_rest in classes else classes

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from ..encoders import load_encoder, longest_input, tune_top_layers
 from .batches import Batch, Example
-from .blocks import Aggregation, DynamicConvolution, InteractionLayer, prediction_layer
+from .blocks import Aggregation, DynamicConvolution, InteractionLayer, Standardise, prediction_layer
 from .config import Config
 from .pieces import PairTokenizer
 from .slot import Connectives
@@ -31,8 +31,7 @@ class SemanticGAT(nn.Module):
         tune_top_layers(self.encoder, config.tuned_layers)
 
         widths = [self.encoder.config.hidden_size] + [config.hidden] * config.gat_layers
-        # RoBERTa's vectors lie close to one point, far from 0. The first steps then saturate tanh for good.
-        self.standardise = nn.BatchNorm1d(widths[0], affine=False) if config.standardise else nn.Identity()
+        self.standardise = Standardise(widths[0]) if config.standardise else nn.Identity()
         self.interaction = nn.ModuleList(
             InteractionLayer(width, config.hidden, config.heads, config.dropout) for width in widths[:-1]
         )

@@ -50,7 +50,11 @@ def train(
     if unseen := [label for label in config.labels if label not in seen]:
         trainer.log(f"no training pair is {' or '.join(unseen)}, so the model will seldom or never say so")
     # A relation of several classes is an example of each.
-    relations = [dataclasses.replace(relation, labels=(name,)) for relation in relations for name in relation.labels]
+    relations = [
+        dataclasses.replace(relation, labels=(name,))
+        for relation in relations
+        for name in config.right_answers(relation.labels)
+    ]
     parses, dev_parses = parse(relations, config.parser), parse(dev, config.parser)
     model = SemanticGAT(config).to(trainer.device)
 
