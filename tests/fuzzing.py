@@ -6,6 +6,7 @@ import numpy
 import torch
 
 from pygraphnlp import nn
+from pygraphnlp.reference._graph import zero_masked
 
 from .graphs import TOLERANCE, is_float, random_edges, scrambled
 
@@ -249,7 +250,24 @@ def _crf_layer(draw, method):
     return getattr(module, method), arguments
 
 
+def _projection(draw):
+    def project(x, weight, mask, bias):
+        return zero_masked(torch.ops.pygraphnlp.project(x, weight, mask, bias), mask)
+
+    draw.dtype, rows, inputs, outputs = torch.float64, (draw.size(3), draw.size()), draw.size(130), draw.size(130)
+    mask = draw.mask(*rows)
+    arguments = {"x": draw.hide(draw.floats(*rows, inputs), mask), "weight": draw.floats(outputs, inputs)}
+    return project, arguments | {"mask": mask, "bias": draw.maybe(draw.floats(outputs))}
+
+
+def _fusion(draw):
+    first, second = torch.randn(2, draw.size(), max(draw.size(), 1), dtype=torch.float64)
+    return nn.GatedFusion(first.shape[1]).double(), {"first": first, "second": second}
+
+
 LAYERS = {
+    "project": _projection,
+    "GatedFusion": _fusion,
     "DenseGCNConv": lambda draw: _graph_layer(draw, nn.DenseGCNConv),
     "GCNConv": lambda draw: _graph_layer(draw, nn.GCNConv, normalize=draw.chance()),
     "DenseGATConv": lambda draw: _attention_layer(draw, nn.DenseGATConv),

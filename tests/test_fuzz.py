@@ -148,8 +148,8 @@ class KernelCalls(TorchDispatchMode):
 def spoiled_kernel_call(name, draw):
     """The private ops, backward ones too. There is no right answer, so this is for the sanitizers."""
     with KernelCalls() as recorded:
-        results(getattr(ops, name), OPS[name](draw))
-    assert recorded.calls
+        results(*LAYERS[name](draw)) if name in LAYERS else results(getattr(ops, name), OPS[name](draw))
+    assert recorded.calls or name == "project"  # which has no kernel for the baseline instruction set
     for op, args in recorded.calls * 4:
         args = [arg.detach() if isinstance(arg, torch.Tensor) else arg for arg in args]
         for position in draw.random.sample(range(len(args)), draw.choice([1, 1, 2])):
@@ -186,6 +186,10 @@ def test_ops(check, name):
 @pytest.mark.parametrize("name", LAYERS)
 def test_layers(name):
     fuzz(layer_call, name)
+
+
+def test_the_projection_kernels():
+    fuzz(spoiled_kernel_call, "project")
 
 
 @pytest.mark.parametrize("method", ["score", "score_batch", "score_matrix"])

@@ -76,7 +76,7 @@ def project(x: Tensor, weight: Tensor, mask: Tensor | None = None, bias: Tensor 
     if mask is not None:
         mask = as_mask("mask", mask, shape[:-1], x)
     use_one_thread_if_forked()  # TorchScript comes straight here
-    if not _kernel_can_serve(x, weight):
+    if not _kernel_can_serve(x, weight) or (bias is not None and bias.dtype is not x.dtype):
         return _through_linear(x, weight, mask, bias)
 
     work = x.numel() * weight_shape[0]
