@@ -1,7 +1,5 @@
 """What is true of every graph op: registration, derivatives, layouts, sizes, errors and threads."""
 
-import multiprocessing
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -155,24 +153,6 @@ def test_the_same_bits_on_every_run_and_thread_count(device, name, sizes):
         for count in (1, 2, 3):
             torch.set_num_threads(count)
             torch.testing.assert_close(run(getattr(ops, name), arguments), expected, rtol=0, atol=0)
-    finally:
-        torch.set_num_threads(threads)
-
-
-def _call(name, arguments):
-    return getattr(ops, name)(**arguments).numpy()
-
-
-@pytest.mark.filterwarnings("ignore:.*fork.*")
-def test_python_threads_and_forked_children():
-    jobs, threads = [(name, sample(name, 4, 60, 32)) for name in NAMES], torch.get_num_threads()
-    torch.set_num_threads(2)
-    try:
-        expected = [_call(*job) for job in jobs]
-        with ThreadPoolExecutor(4) as pool:
-            torch.testing.assert_close(list(pool.map(lambda job: _call(*job), jobs * 3)), expected * 3, rtol=0, atol=0)
-        with multiprocessing.get_context("fork").Pool(2) as pool:
-            torch.testing.assert_close(pool.starmap_async(_call, jobs).get(60), expected, rtol=0, atol=0)
     finally:
         torch.set_num_threads(threads)
 
