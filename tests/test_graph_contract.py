@@ -1,6 +1,5 @@
 """What is true of every graph op: registration, derivatives, layouts, sizes, errors and threads."""
 
-
 import pytest
 import torch
 
