@@ -132,6 +132,19 @@ def test_top_k_of_rows_too_long_for_registers(kernel_device, k):
     assert torch.equal(ops.topk_sparsify(adj, k, edge_mask=allowed), expected)
 
 
+@pytest.mark.parametrize("k", [17, 32, 33, 100, 128])
+def test_top_k_bounded_by_each_lane(kernel_device, k):
+    """Rows of 400 have 32 lanes. Here some lanes hold all the large entries, few distinct ones, or none allowed."""
+    adj, allowed = torch.randn(5, 400), torch.ones(5, 400, dtype=torch.bool)
+    adj[1, ::32] += 100
+    adj[2] = adj[2].round()
+    adj[3, :200] = math.nan
+    allowed[4, 5::32] = False
+    expected = reference.topk_sparsify(adj, k, edge_mask=allowed)
+    actual = ops.topk_sparsify(adj.to(kernel_device), k, edge_mask=allowed.to(kernel_device))
+    torch.testing.assert_close(actual.cpu(), expected, rtol=0, atol=0, equal_nan=True)
+
+
 def mostly_sparse(graphs, nodes):
     """Only the second tile of rows, and only the first of columns, has a list that overflows."""
     adj = random_adjacency(graphs, nodes, nodes, density=0.02)

@@ -52,10 +52,13 @@ def _row_max(keys: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _next_below(keys: tl.tensor, key: tl.tensor) -> tl.tensor:
-    """Each row's largest key below `key`, if any. As unsigned differences, those below come out on top."""
-    differences = (keys - key[None, :, None]).to(tl.uint64 if keys.dtype == tl.int64 else tl.uint32, bitcast=True)
-    return tl.minimum(key, key + _row_max(differences).to(keys.dtype, bitcast=True))
+def _step_down(keys: tl.tensor, key: tl.tensor) -> tl.tensor:
+    """The largest key below `key`, if any: in each row for `key [rows, 1]`, and in each lane for `[rows, lanes]`."""
+    # As unsigned differences, those below come out on top.
+    steps = tl.max((keys - key[None]).to(tl.uint64 if keys.dtype == tl.int64 else tl.uint32, bitcast=True), 0)
+    if key.shape[1] == 1:
+        steps = tl.max(steps, 1, keep_dims=True)
+    return tl.minimum(key, key + steps.to(keys.dtype, bitcast=True))
 
 
 @triton.jit
@@ -126,10 +129,16 @@ def keep_top(
     high = _row_max(keys) + 1
     low = tl.zeros_like(high) - _limit(keys)
     if k <= FEW:
-        key = high - (k > 0).to(high.dtype)
+        key = high[:, None] - (k > 0).to(high.dtype)
         for _ in range(1, k):
-            key = _next_below(keys, key)
-        low = tl.maximum(low, key)
+            key = _step_down(keys, key)
+        low = tl.maximum(low, tl.max(key, 1))
+    elif k <= CHUNKS * LANES // 4:
+        # Each lane holds its share of k above this bound, which spares the bisection its search for the exponent.
+        in_lane = tl.max(keys, 0)
+        for _ in range(LANES, k, LANES):
+            in_lane = _step_down(keys, in_lane)
+        low = tl.maximum(low, tl.min(in_lane, 1))
     low, count = _raise_threshold(read, rows, low, high, k, False)
     if STREAMED:
         low, count = _raise_threshold(read, rows, low, high, k, True)
