@@ -154,6 +154,20 @@ def layer_cases(layers: Layers, setting: Setting) -> Iterator[Case]:
         yield from _edge_list_cases(layers, setting, features(nodes, width), edges.to(setting.device), width)
 
 
+def half_full_cases(layers: Layers, setting: Setting, shape: tuple[int, int, int]) -> Iterator[Case]:
+    """Where the dense peers are at their best: in bfloat16, with too many edges for a list."""
+    batch, nodes, width_in = shape
+    x = torch.randn(shape, device=setting.device, dtype=torch.bfloat16, requires_grad=True)
+    adj = torch.randn(batch, nodes, nodes, device=x.device, dtype=x.dtype).relu_()
+    ours = _make(layers.dense, x, DENSE_WIDTH)
+    dense = _sharing_parameters(_make(layers.peer_dense, x, DENSE_WIDTH), ours)
+    peers: dict[str, Call] = {"PyG dense": partial(dense, x, adj)}
+    if setting.compile:
+        peers["PyG dense, compiled"] = compiled(dense, x, adj)
+    work, size = f"{layers.name} layer, half full, bfloat16", f"B={batch} N={nodes} in={width_in}"
+    return _both_passes(work, size, ours, x, (adj,), peers, adj.numel() // 2, False)
+
+
 def wide_layer_cases(layers: Layers, condition: Condition, setting: Setting) -> Iterator[Case]:
     x, mask = condition.features(), condition.mask()
     adj = condition.lay_out(_random_graphs(mask, condition.degree).to(condition.dtype))
