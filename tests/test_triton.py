@@ -13,9 +13,11 @@ from .conftest import CUDA, EMULATED
 from .graphs import (
     assert_matches_reference,
     assert_same_results,
+    moved,
     random_adjacency,
     random_edges,
     random_mask,
+    run,
 )
 
 pytest.importorskip("triton")
@@ -188,6 +190,22 @@ def test_matrices_of_several_tiles_and_blocks(kernel_device, name):
     else:
         arguments |= attention_arguments(70, 2, 70) | DROPOUT
     assert_matches_reference(name, kernel_device, **arguments)
+
+
+@pytest.mark.parametrize(("nodes", "adj_dtype"), [(72, torch.bfloat16), (136, torch.float32)])
+def test_gcn_scales_the_weights_of_bfloat16_features(kernel_device, monkeypatch, launches, nodes, adj_dtype):
+    monkeypatch.setattr(module("gcn"), "LARGE_FROM_ELEMENTS", 0)
+    monkeypatch.setattr(module("gcn"), "_on_hopper", lambda h: True)
+    h, mask = torch.randn(2, nodes, 136).bfloat16(), random_mask(2, nodes)
+    hidden = ~(mask[:, :, None] & mask[:, None, :]) | torch.eye(nodes, dtype=torch.bool)
+    adj = random_adjacency(2, nodes, nodes, density=0.5).to(adj_dtype).masked_fill(hidden, math.nan)
+    arguments = {"h": h.where(mask[:, :, None], math.nan), "adj": adj, "mask": mask, **AS_A_LAYER}
+    actual = run(ops.gcn_aggregate, moved(arguments, kernel_device), ["adj"])
+    expected = run(reference.gcn_aggregate, moved(arguments, "cpu", torch.float64), ["adj"])
+    for what, value in actual.items():
+        # The result's own rounding, and no more.
+        torch.testing.assert_close(value.cpu().double(), expected[what], rtol=2**-7, atol=2e-5)
+    assert [args[11:13] for args in launches["propagate"]] == [(False, True), (True, True)]
 
 
 def edges_with_hubs(nodes):

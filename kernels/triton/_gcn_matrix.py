@@ -5,8 +5,8 @@ import triton.language as tl
 
 from ._gcn_nodes import Nodes, degree_gradient, finish, node_scale
 from ._launch import Data, Indices, Launcher, Option, Scratch, Size, Wide, Width, program
-from ._matrix import Matrix, all_listed, is_loop, load_entries, load_weights, sides
-from ._tiles import is_real, load_rows, present, product, span, store_rows
+from ._matrix import Matrix, all_listed, is_loop, load_entries, load_weights, sides, with_aligned_rows
+from ._tiles import add_product, is_real, load_rows, present, product, span, store_rows, widen
 
 SMALL_GRAPH = tl.constexpr(128)
 
@@ -38,6 +38,7 @@ def propagate(
     activation: Option,
     fills_degrees: Option,
     BY_SOURCE: tl.constexpr,
+    SCALES_WEIGHTS: tl.constexpr,
     TERMS: tl.constexpr,
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -45,6 +46,9 @@ def propagate(
     STAGES: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
+    """The senders' scales go on the features, or on the weights so that bfloat16 features need no splitting."""
+    if SCALES_WEIGHTS:
+        matrix = with_aligned_rows(matrix)
     rows, others = sides(matrix, BY_SOURCE)
     tile, down, across = program(first), tl.cdiv(rows, ROWS), tl.cdiv(channels, BLOCK)
     graph = tile // (down * across)
@@ -60,13 +64,22 @@ def propagate(
     for start in range(0, others, STEP):
         other, other_inside = graph * others + start, span(start, others, STEP)[1]
         sends = is_real(nodes.mask, other + place, other_inside)
-        # Nothing but the split is done to the weights, so they go straight to the tensor cores' layout.
-        wanted = sends[None, :] & ~is_loop(matrix, row[:, None], start, place[None, :])
-        weights = load_entries(adj, matrix, graph, valid_row[:, None], start, place[None, :], wanted, BY_SOURCE)
-        features = load_rows(h + other * channels, place, sends, channel, channels)
-        total += product(weights, features * node_scale(nodes, other + place, other_inside)[:, None], TERMS)
+        loops = is_loop(matrix, row[:, None], start, place[None, :])
+        if SCALES_WEIGHTS:
+            # With masks and loops applied after the load, it can fetch whole words ahead of their use.
+            exists = (row < rows)[:, None] & (place < others - start)[None, :]
+            weights = widen(load_entries(adj, matrix, graph, row[:, None], start, place[None, :], exists, BY_SOURCE))
+            weights = tl.where(loops, matrix.loop_weight, weights) * node_scale(nodes, other + place, other_inside)
+            features = load_rows(h + other * channels, place, sends, channel, channels)
+            total = add_product(total, tl.where(sends[None, :], weights, 0.0), features, TERMS)
+        else:
+            # Nothing but the split is done to the weights, so they go straight to the tensor cores' layout.
+            wanted = sends[None, :] & ~loops
+            weights = load_entries(adj, matrix, graph, valid_row[:, None], start, place[None, :], wanted, BY_SOURCE)
+            features = load_rows(h + other * channels, place, sends, channel, channels)
+            total += product(weights, features * node_scale(nodes, other + place, other_inside)[:, None], TERMS)
     real, scale = is_real(nodes.mask, node, inside), node_scale(nodes, node, inside)[:, None]
-    if matrix.has_loops != 0:
+    if not SCALES_WEIGHTS and matrix.has_loops != 0:
         total += load_rows(h, node, real, channel, channels) * (scale * matrix.loop_weight)
     total = finish(total * scale, real, bias, channel[None, :], channels, activation)
     store_rows(out, node, inside, channel, channels, total)

@@ -50,6 +50,13 @@ def extent_of(h: Tensor, matrix: Matrix) -> int:
 
 
 @triton.jit
+def with_aligned_rows(matrix: Matrix) -> Matrix:
+    """A matrix whose rows' length is a multiple of 8, in a form that shows the compiler so."""
+    mask, stride, targets, sources, has_loops, loop_weight = matrix
+    return Matrix(mask, stride // 8 * 8, targets, sources // 8 * 8, has_loops, loop_weight)
+
+
+@triton.jit
 def sides(matrix: Matrix, BY_SOURCE: tl.constexpr) -> tl.tuple:
     """How many nodes own a sum, and how many they sum over."""
     return (matrix.sources, matrix.targets) if BY_SOURCE else (matrix.targets, matrix.sources)

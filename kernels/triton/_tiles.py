@@ -129,20 +129,27 @@ def _add_term(total: tl.tensor, a: tl.tuple, b: tl.tuple, TERM: tl.constexpr, OR
 
 
 @triton.jit
+def add_product(
+    total: tl.tensor, a: tl.tensor, b: tl.tensor, TERMS: tl.constexpr, MIRRORED: tl.constexpr = False
+) -> tl.tensor:
+    """`total + a @ b`, summed by the tensor cores. They truncate as they accumulate, so small terms go first."""
+    left, right = _split(a), _split(b)
+    for order in tl.static_range(TERMS - 1, -1, -1):
+        for turn in tl.static_range(order + 1):
+            total = _add_term(total, left, right, turn if MIRRORED else order - turn, order)
+    return total
+
+
+@triton.jit
 def product(a: tl.tensor, b: tl.tensor, TERMS: tl.constexpr, MIRRORED: tl.constexpr = False) -> tl.tensor:
     """`a @ b` in the wide dtype, on tensor cores. MIRRORED, it has the same bits as `(b.T @ a.T).T`.
 
-    Tensor cores truncate as they accumulate. So small terms go first, and callers add up a long product's
-    steps.
+    For float32's accuracy, callers add up a long product's steps themselves.
     """
     if b.dtype == tl.float64:
         total = tl.sum(multiply(a[:, :, None], b[None, :, :]), 1)
     else:
-        left, right = _split(a), _split(b)
-        total = tl.zeros((a.shape[0], b.shape[1]), tl.float32)
-        for order in tl.static_range(TERMS - 1, -1, -1):
-            for turn in tl.static_range(order + 1):
-                total = _add_term(total, left, right, turn if MIRRORED else order - turn, order)
+        total = add_product(tl.zeros((a.shape[0], b.shape[1]), tl.float32), a, b, TERMS, MIRRORED)
     return total
 
 

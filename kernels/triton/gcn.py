@@ -18,7 +18,10 @@ TILES = {16: (4, 8, 16, 1), 32: (4, 4, 32, 1), 64: (8, 2, 64, 1), 128: (4, 2, 12
 FLOAT64_TILE = 16, 16, 16, 1, 4
 SMALL_TILE = 64, 64, 32, 3, 4
 LARGE_TILE = 128, 128, 32, 3, 8
+BFLOAT16_TILE = 64, 256, 32, 3, 4
 LARGE_FROM_ELEMENTS = 1 << 22
+# That last tile makes a third of float32's products, so lists are left to larger graphs.
+BFLOAT16_UNLISTED_NODES = 512
 # TILE, STEP, STAGES and WARPS.
 FLOAT64_PAIR_TILE = 16, 16, 1, 4
 PAIR_TILE = 64, 32, 3, 4
@@ -30,6 +33,23 @@ def _propagate_lists(
     block, channels = channel_block(h, WIDEST_BLOCK), h.shape[2]
     arguments = h, out, weights, nodes, bias, channels, activation
     walk_lists(_gcn_lists.propagate, lists, ceil_div(channels, block), block, TILES[block], h, *arguments)
+
+
+def _on_hopper(h: Tensor) -> bool:
+    """Earlier tensor cores take both operands from registers, and BFLOAT16_TILE would spill."""
+    return not h.is_cuda or torch.cuda.get_device_capability(h.device)[0] == 9
+
+
+def _matrix_tile(h: Tensor, out: Tensor, matrix: Matrix) -> tuple[int, ...]:
+    batch, rows, channels = out.shape
+    if h.dtype is torch.float64:
+        return FLOAT64_TILE
+    if channels <= 64 or rows <= 64 or batch * rows * channels < LARGE_FROM_ELEMENTS:
+        return SMALL_TILE
+    in_whole_words = channels % 8 == 0 and matrix.sources % 8 == 0
+    if h.dtype is torch.bfloat16 and channels > 128 and in_whole_words and _on_hopper(h):
+        return BFLOAT16_TILE
+    return LARGE_TILE
 
 
 def _propagate_matrix(
@@ -45,12 +65,11 @@ def _propagate_matrix(
     """By target, it first fills any degrees."""
     batch, rows, channels = out.shape
     degree = None if by_source else nodes.degree
-    tile = FLOAT64_TILE if h.dtype is torch.float64 else SMALL_TILE
-    if tile is SMALL_TILE and channels > 64 and rows > 64 and batch * rows * channels >= LARGE_FROM_ELEMENTS:
-        tile = LARGE_TILE
+    tile = _matrix_tile(h, out, matrix)
+    scales_weights = tile is BFLOAT16_TILE
     programs = batch * ceil_div(rows, tile[0]) * ceil_div(channels, tile[1])
     counts, capacity, fills_degrees = None, 0, False
-    if worth_listing(h, matrix):
+    if worth_listing(h, matrix) and not (scales_weights and h.shape[1] <= BFLOAT16_UNLISTED_NODES):
         lists, weights = list_neighbours(h, adj, matrix, by_source, True, degree)
         _propagate_lists(h, out, lists, Weights(weights, 0.0), nodes, bias, activation)
         counts, capacity = lists.index, lists.capacity
@@ -59,7 +78,8 @@ def _propagate_matrix(
         if not fills_degrees:
             sum_degrees(h, adj, matrix, degree)
     arguments = h, adj, out, matrix, nodes, bias, counts, capacity, channels, activation, fills_degrees
-    _gcn_matrix.propagate(programs, *arguments, by_source, product_terms(out), *tile, extent=extent_of(h, matrix))
+    constants = by_source, scales_weights, product_terms(out), *tile
+    _gcn_matrix.propagate(programs, *arguments, *constants, extent=extent_of(h, matrix))
 
 
 def gcn_dense(
