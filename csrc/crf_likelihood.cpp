@@ -394,7 +394,8 @@ class Passes {
       for (int slot = 0; slot < active; ++slot)
         columns.each([&](int column) PGN_INLINE_LAMBDA {
           const int64_t at = slot * size + column;
-          faint += faint_marginals(slot, column, inflow);
+          const Vec<T> owed = faint_marginals(slot, column, inflow);
+          faint = owed > faint ? owed : faint;  // not a sum, where one row's NaN would hide another's
           store(received + at, load(marginals + at) * (inflow < kFaint<T> ? Vec<T>{} : T(1) / inflow));
         });
       multiply(columns, received, active, weights_.by_target.data(), earlier);

@@ -345,3 +345,12 @@ def test_gradcheck(device, op):
     chain = random_chain(2, 4, 3, dtype=torch.float64)._replace(mask=torch.tensor([[1, 0, 1, 1], [0, 1, 1, 0]]))
     chain = chain.to(device).leaves()
     assert torch.autograd.gradcheck(lambda *floats: op(Chain(*floats, chain.mask)), chain[:4], fast_mode=True)
+
+
+def test_nan_in_one_row_does_not_hide_a_faint_tag_in_another(kernel_device):
+    """The only path that survives the last step is e^-64 as likely as its rival until then."""
+    transitions = torch.tensor([[0.0, -math.inf], [-math.inf, 0.0]], device=kernel_device)
+    emissions = torch.tensor([[0.0, -64.0], [0.0, 0.0], [-math.inf, 0.0]], device=kernel_device).repeat(64, 1, 1)
+    emissions[::2, -1] = math.nan
+    marginals = ops.crf_marginals(emissions, transitions)[1::2].cpu()
+    torch.testing.assert_close(marginals, torch.tensor([0.0, 1.0]).expand_as(marginals))
