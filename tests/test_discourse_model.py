@@ -197,6 +197,15 @@ def test_the_folder_keeps_the_pmi_table_and_only_the_tuned_layers(folder):
     assert {name.split(".")[4] for name in saved.parts["weights"] if ".layer." in name} == {"1"}
 
 
+def test_a_stored_folder_answers_as_when_it_was_saved(tmp_path, monkeypatch):
+    """It holds all of its encoder's weights, so the new encoder lends only its shape and tokenizer."""
+    monkeypatch.chdir(tmp_path)
+    save_encoder("encoder")
+    classifier = RelationClassifier.load(Path(__file__).with_name("stored") / "discourse", "cpu")
+    then = [[0.420268, 0.304978, 0.105484, 0.16927], [0.422696, 0.279727, 0.118109, 0.179468]]
+    torch.testing.assert_close(probabilities(classifier, corpus(2, 5)), torch.tensor(then))
+
+
 def test_attention_lies_on_the_edges(folder):
     (graph,) = RelationClassifier.load(folder).graphs([relation("the memory latency", "proofs tuning")])
     joined = torch.eye(5).bool()

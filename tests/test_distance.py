@@ -46,8 +46,13 @@ def test_sizes_that_span_tiles(device, name, p, shape):
 @pytest.mark.parametrize("sizes", [(1, 700, 70), (700, 2, 70), (3, 3, 5000), (7, 9, 33)])
 def test_sets_too_small_for_tiles(device, name, p, sizes):
     rows, columns, width = sizes
-    assert_matches_reference(name, device, x=torch.randn(2, rows, width), y=torch.randn(2, columns, width), p=p)
-    assert_matches_reference(name, device, x=torch.randn(2, 8, width), p=p)
+
+    def points(count):
+        """Of unequal lengths. A few wide normal points lie equally far apart, so min-max would magnify rounding."""
+        return torch.randn(2, count, width) * torch.linspace(1, 3, count)[:, None]
+
+    assert_matches_reference(name, device, x=points(rows), y=points(columns), p=p)
+    assert_matches_reference(name, device, x=points(8), p=p)
 
 
 @given(

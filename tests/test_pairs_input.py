@@ -203,3 +203,10 @@ main(["pairs", "predict", "--input", sys.argv[1]])
     done = subprocess.run([sys.executable, "-c", script, written(tmp_path, CORPUS)], capture_output=True, text=True)
     assert done.returncode == 1 and "pip install -e '.[models]'" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_a_blank_line_inside_a_review_is_refused(tmp_path):
+    rows = ["One.\tO\tO\tReview\t7", "", "Two.\tO\tO\tReview\t7", "Thanks.\tO\tO\tReply\t7"]
+    (tmp_path / "cut.txt").write_text("\n".join(rows))
+    with pytest.raises(ValueError, match="line 3: the blank line above cuts a review"):
+        read_rr(tmp_path / "cut.txt")

@@ -75,7 +75,13 @@ def _rr_document(path: Path, lines: list[Line], labelled: bool) -> Document:
 
 
 def _rr_documents(path: Path, text: str, labelled: bool) -> list[Document]:
-    documents = [_rr_document(path, lines, labelled) for lines in paragraphs(path, text)]
+    documents: list[Document] = []
+    for lines in paragraphs(path, text):
+        document = _rr_document(path, lines, labelled)
+        # Every review of the corpus has a reply, so this is one review cut in two.
+        if labelled and documents and documents[-1].id == document.id and not len(documents[-1].passages[1]):
+            raise ValueError(f"{path}, line {lines[0][0]}: the blank line above cuts a review off from its reply")
+        documents.append(document)
     if not documents:
         raise ValueError(f"{path} holds no document")
     return documents
