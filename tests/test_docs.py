@@ -16,6 +16,8 @@ def samples(page):
 @pytest.mark.parametrize("page", list(filter(samples, PAGES)), ids=lambda page: page.name)
 def test_code_samples_run(page, tmp_path, monkeypatch):
     """A page's samples share their names, as they would in a reader's session."""
+    if "spacy download" in page.read_text():
+        pytest.importorskip("en_core_web_sm")
     monkeypatch.chdir(tmp_path)
     names = {}
     for sample in samples(page):
