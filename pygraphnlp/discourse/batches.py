@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .pieces import Pieces
-from .pmi import Integers
+from .pmi import Integers, offsets
 from .relations import Parse, Relation
 
 
@@ -25,10 +25,6 @@ class Example:
     @property
     def size(self) -> int:
         return sum(map(len, self.pieces.rows))
-
-
-def _starts(sizes: Sequence[int] | Integers) -> Integers:
-    return np.cumsum(sizes) - sizes
 
 
 def _mask(lengths: Sequence[int]) -> np.ndarray:
@@ -55,13 +51,13 @@ class Batch:
         ids = np.full(mask.shape, pad_id)
         ids[mask] = np.concatenate(rows)
         padded = np.flatnonzero(mask)
-        first_pieces = _starts([example.size for example in examples])
-        first_nodes = _starts([len(own.node_sizes) for own in pieces])
+        first_pieces = offsets([example.size for example in examples])
+        first_nodes = offsets([len(own.node_sizes) for own in pieces])
         arrays = (
             ids,
             mask,
             padded[np.concatenate([own.node_pieces + first for own, first in zip(pieces, first_pieces, strict=True)])],
-            _starts(np.concatenate([own.node_sizes for own in pieces])),
+            offsets(np.concatenate([own.node_sizes for own in pieces])),
             padded[np.add(first_pieces, [own.slot for own in pieces])],
             np.hstack([example.edge_index + first for example, first in zip(examples, first_nodes, strict=True)]),
             _mask([len(parse.words) + 2 for example in examples for parse in example.parses]),

@@ -9,9 +9,14 @@ from numpy.typing import NDArray
 Integers = NDArray[np.int64]
 
 
+def offsets(lengths: Sequence[int] | Integers) -> Integers:
+    """Where each item starts, when they lie end to end."""
+    return np.cumsum(lengths) - lengths
+
+
 def ranges(starts: Integers, lengths: Integers) -> Integers:
     """`range(start, start + length)` for each start and length, end to end."""
-    return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
+    return np.repeat(starts - offsets(lengths), lengths) + np.arange(lengths.sum())
 
 
 class PMITable:
@@ -30,7 +35,7 @@ class PMITable:
         tokens = np.array([ids.setdefault(word.lower(), len(ids)) for text in texts for word in text], np.int64)
         lengths = np.array([len(text) for text in texts], np.int64)
         windows = np.maximum(lengths - window + 1, 1)
-        starts = ranges(np.cumsum(lengths) - lengths, windows)
+        starts = ranges(offsets(lengths), windows)
         sizes = np.repeat(np.minimum(lengths, window), windows)
         holds = sparse.csr_array(
             (np.ones(sizes.sum(), np.int32), tokens[ranges(starts, sizes)], np.append(0, np.cumsum(sizes))),
