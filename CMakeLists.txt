@@ -58,11 +58,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx512_flags ${avx2_flags} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
 endif()
 
-# Every csrc/*.cpp is compiled once per instruction set. The linker keeps the first copy of an inline function
+# Every kernel file is compiled once per instruction set. The linker keeps the first copy of an inline function
 # that it meets, so the order runs from oldest to newest (and link-time optimisation stays off): code shared
 # between sets then never holds an instruction that one of its callers may lack.
 file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
-file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/crf/*.cpp csrc/graph/*.cpp csrc/rouge/*.cpp)
 pybind11_add_module(_core NO_EXTRAS ${binding_sources})
 set(openmp $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
 target_link_libraries(_core PRIVATE ${openmp})

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "parallel.h"
+#include "common/parallel.h"
 
 namespace pgn {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bindings/tensor.h"
-#include "isa.h"
+#include "common/isa.h"
 
 namespace pgn {
 

@@ -1,7 +1,7 @@
-#include "crf.h"
+#include "crf/crf.h"
 
 #include "bindings/core.h"
-#include "parallel.h"
+#include "common/parallel.h"
 
 namespace pgn {
 namespace {

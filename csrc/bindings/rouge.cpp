@@ -1,11 +1,11 @@
 // The ROUGE ops' kernels, and the compiled half of RougeScorer.
-#include "rouge.h"
+#include "rouge/rouge.h"
 
 #include <pybind11/numpy.h>
 
 #include "bindings/core.h"
-#include "bindings/rouge_reader.h"
-#include "parallel.h"
+#include "rouge/reader.h"
+#include "common/parallel.h"
 
 namespace pgn {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "array.h"
+#include "common/array.h"
 #include "bindings/dlpack.h"
 
 namespace pgn {

@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <type_traits>
 
-#include "array.h"
+#include "common/array.h"
 #include "launchers.h"
 #include "runtime.h"
 

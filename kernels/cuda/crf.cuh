@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common.cuh"
-#include "crf_problem.h"
+#include "crf/problem.h"
 
 namespace pgn::crf {
 

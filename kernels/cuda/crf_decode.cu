@@ -1,6 +1,6 @@
 // Viterbi and n-best.
 #include "crf.cuh"
-#include "crf_paths.h"
+#include "crf/paths.h"
 
 namespace pgn::crf {
 namespace {

@@ -1,4 +1,4 @@
-// The log-likelihood, its gradient and the marginals, by the method in crf_sums.h.
+// The log-likelihood, its gradient and the marginals, by the method in sums.h.
 #include "crf_pairs.cuh"
 
 namespace pgn::crf {

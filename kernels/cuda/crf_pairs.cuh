@@ -2,7 +2,7 @@
 #pragma once
 
 #include "crf.cuh"
-#include "crf_sums.h"
+#include "crf/sums.h"
 
 namespace pgn::crf {
 

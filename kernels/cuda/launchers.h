@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "array.h"
-#include "crf.h"
+#include "common/array.h"
+#include "crf/crf.h"
 
 namespace pgn::cuda {
 

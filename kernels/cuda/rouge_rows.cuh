@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common.cuh"
-#include "rouge_scalar.h"
+#include "rouge/scalar.h"
 
 namespace pgn::cuda {
 namespace {
