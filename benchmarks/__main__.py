@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from pygraphnlp.info import hardware_name, versions
+from pygraphnlp.cli.info import hardware_name, versions
 
 from . import conditions, documents
 from .case import Case, Setting

@@ -10,8 +10,8 @@ import torch
 
 from pygraphnlp.ops import _backends
 from pygraphnlp.pairs import Document, PairExtractor, read_rr
-from pygraphnlp.pairs.batches import Example
 from pygraphnlp.pairs.config import Config
+from pygraphnlp.pairs.data.batches import Example
 from pygraphnlp.pairs.decoding import Decoder
 from pygraphnlp.pairs.model import SADGCN
 

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from pygraphnlp.ops import _backends, _library
 
-from . import emulation
+from .support import emulation
 
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
@@ -64,6 +64,9 @@ def kernel_device(request, monkeypatch):
         if family in _backends.CUDA_FAMILIES:
             return _backends.Backend("CUDA on the host", emulation.cuda_module())
         pytest.importorskip("triton")
+        from .support.triton_interpreter import interpret
+
+        monkeypatch.setattr("pygraphnlp.kernels._launch.Launcher.launch", interpret)
         return _backends.Backend("Triton interpreter", importlib.import_module(f"pygraphnlp.kernels.{family}"))
 
     monkeypatch.setattr(_backends, "loaded", {})

@@ -6,8 +6,9 @@ import pytest
 
 from pygraphnlp import _core, ops
 from pygraphnlp.cli import main
-from pygraphnlp.demo import SAMPLES
-from pygraphnlp.text import MOST_BYTES, MOST_SENTENCES
+from pygraphnlp.cli.demo import SAMPLES
+from pygraphnlp.tasks.files import MOST_BYTES
+from pygraphnlp.tasks.sentences import MOST_SENTENCES
 
 REVIEW, REBUTTAL = SAMPLES / "review.txt", SAMPLES / "rebuttal.txt"
 

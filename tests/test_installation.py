@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from pygraphnlp import _core
-from pygraphnlp.extras import needs_extra
+from pygraphnlp._extras import needs_extra
 from pygraphnlp.ops import _backends
 
 ROOT = Path(__file__).parents[1]

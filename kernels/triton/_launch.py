@@ -150,18 +150,11 @@ class Launcher:
                 self._loaded[device, variant] = kernel, kernel.run  # reading `run` loads it onto the current device
             return self._loaded[device, variant]
 
-    def _launch_compiled(self, variant: tuple[Any, ...], programs: int, first: int, args: tuple[Any, ...]) -> None:
+    def launch(self, variant: tuple[Any, ...], programs: int, first: int, args: tuple[Any, ...]) -> None:
         device = torch._C._cuda_getDevice()
         kernel, run = self._loaded.get((device, variant)) or self._load(device, variant)
         stream = torch._C._cuda_getCurrentRawStream(device)
         run(programs, 1, 1, stream, kernel.function, kernel.packed_metadata, None, None, None, first, *args)
-
-    def _interpret(self, variant: tuple[Any, ...], programs: int, first: int, args: tuple[Any, ...]) -> None:
-        from ._interpreter import interpret
-
-        interpret(self.function, programs, (first, *args), self._signature(variant))
-
-    launch = _interpret if triton.knobs.runtime.interpret else _launch_compiled
 
 
 @triton.jit

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from ..extras import lazy_names
-from .readers import read_relations
-from .relations import Parse, Relation
+from .._extras import lazy_names
+from .data.readers import read_relations
+from .data.relations import Parse, Relation
 
 if TYPE_CHECKING:
     from .classifier import RelationClassifier

@@ -8,17 +8,18 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from .. import model_folder
-from ..encoders import autocast, by_length, cast_for_prediction, choose_device
+from ..tasks import model_folder
+from ..tasks.batching import by_length
+from ..tasks.devices import autocast, cast_for_prediction, choose_device
 from . import metrics
-from .batches import Example
 from .config import Config
-from .graph import edge_index, word_edges, word_nodes
+from .data.batches import Example
+from .data.graph import edge_index, word_edges, word_nodes
+from .data.parsing import parse
+from .data.pmi import PMITable
+from .data.relations import Parse, Relation
 from .model import SemanticGAT
-from .parsing import parse
-from .pmi import PMITable
 from .prediction import Prediction, WordGraph
-from .relations import Parse, Relation
 
 TASK = "discourse"
 

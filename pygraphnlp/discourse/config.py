@@ -4,8 +4,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
-from ..settings import Precision, Share, TrainingSettings
-from .relations import CLASSES
+from ..tasks.settings import Precision, Share, TrainingSettings
+from .data.relations import CLASSES
 
 OTHER = "Other"
 

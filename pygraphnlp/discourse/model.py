@@ -6,11 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..encoders import load_encoder, longest_input, tune_top_layers
-from .batches import Batch, Example
+from ..tasks.encoders import load_encoder, longest_input
+from ..tasks.tuning import tune_top_layers
 from .blocks import Aggregation, DynamicConvolution, InteractionLayer, Standardise, prediction_layer
 from .config import Config
-from .pieces import PairTokenizer
+from .data.batches import Batch, Example
+from .data.pieces import PairTokenizer
 from .slot import Connectives
 
 _PIECES_ENCODED_TOGETHER = 4096

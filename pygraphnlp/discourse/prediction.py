@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .relations import Relation
+from .data.relations import Relation
 
 
 @dataclass(frozen=True)

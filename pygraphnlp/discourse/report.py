@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..pages import render_page
+from ..tasks.pages import render_page
 from .prediction import Prediction, WordGraph
 
 MOST_PMI_EDGES = 300

@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
-from ..training import Trainer
+from ..tasks.training import Trainer
 from .classifier import RelationClassifier
 from .config import Config
+from .data.parsing import parse
+from .data.pmi import PMITable
+from .data.relations import Relation
 from .model import SemanticGAT
-from .parsing import parse
-from .pmi import PMITable
-from .relations import Relation
 
 
 def _fingerprint(relations: Sequence[Relation]) -> str:

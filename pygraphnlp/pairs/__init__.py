@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from ..extras import lazy_names
-from .documents import Document
-from .readers import read_documents, read_rr
+from .._extras import lazy_names
+from .data.documents import Document
+from .data.readers import read_documents, read_rr
 
 if TYPE_CHECKING:
     from .extractor import PairExtractor

@@ -9,9 +9,9 @@ from torch.nn.functional import embedding_bag, normalize, pad, relu
 
 from .. import ops
 from ..nn import GCNConv
-from .batches import OPENING_TOKENS, Batch, interleave
 from .config import Config
 from .cues import LAYOUT_CUES, OVERLAP_CUES
+from .data.batches import OPENING_TOKENS, Batch, interleave
 from .tags import LABELS, make_crf
 
 TABLE_CHANNELS = 16

@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from ..settings import Share, TrainingSettings
+from ..tasks.settings import Share, TrainingSettings
 
 Width = Annotated[int, Field(gt=0, le=2048, multiple_of=2)]
 Count = Annotated[int, Field(gt=0, le=32)]

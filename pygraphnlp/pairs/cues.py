@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 
 from .. import ops
 from ..rouge import PAD_ID
-from .normalise import Clean
+from .data.normalise import Clean
 
 _NUMBER = re.compile(r"(?i)[\W_]{0,6}(?:[a-z]|re|point|question|comment|answer|response)?[\W_]{0,3}(\d{1,2})(?!\d)")
 _OPENINGS = tuple(

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..nn import CRF
-from .batches import Batch, Example, Queries
 from .config import Config
-from .documents import Arguments, Pair, Span
+from .data.batches import Batch, Example, Queries
+from .data.documents import Arguments, Pair, Span
 from .model import SADGCN
 from .tags import OUTSIDE, span_probabilities, to_spans
 

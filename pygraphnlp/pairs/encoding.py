@@ -9,7 +9,9 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
-from ..encoders import by_length, load_encoder, longest_input, set_tuning
+from ..tasks.batching import by_length
+from ..tasks.encoders import load_encoder, longest_input
+from ..tasks.tuning import set_tuning
 from .config import Config
 
 MINING_QUERY = "[AM]"

@@ -7,17 +7,18 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from .. import model_folder
-from ..encoders import by_length, choose_device
+from ..tasks import model_folder
+from ..tasks.batching import by_length
+from ..tasks.devices import choose_device
 from . import metrics
-from .batches import Batch, Example, Queries
 from .blocks import topic_graph
 from .config import Config
+from .data.batches import Batch, Example, Queries
+from .data.documents import Document
+from .data.words import Vocabulary
 from .decoding import Decoder, Found
-from .documents import Document
 from .model import SADGCN, check_size
 from .prediction import Prediction
-from .words import Vocabulary
 
 TASK = "pairs"
 SHIPPED_MODEL = Path(__file__).with_name("default_model")

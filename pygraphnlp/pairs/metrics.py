@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from .documents import Arguments
+from .data.documents import Arguments
 
 Scores = dict[str, dict[str, float]]
 

@@ -6,15 +6,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from .batches import Batch, Example, Queries
 from .blocks import Sides, word_graph
 from .config import Config
-from .documents import Span
+from .data.batches import Batch, Example, Queries
+from .data.documents import Span
+from .data.words import Vocabulary, content_words
 from .encoding import QueryEncoder, SentenceEncoder
 from .network import Asked, Encoded, Gold, Network
 from .rot import FirstLayer
 from .tags import to_tags
-from .words import Vocabulary, content_words
 
 _SIMILARITIES = 4
 

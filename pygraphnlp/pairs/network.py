@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
 from ..nn import GatedFusion
-from .batches import Batch, Queries, from_both_sides
 from .blocks import (
     TABLE_CHANNELS,
     BiLSTM,
@@ -21,6 +20,7 @@ from .blocks import (
     topic_graph,
 )
 from .config import Config
+from .data.batches import Batch, Queries, from_both_sides
 from .tags import LABELS
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from .data.documents import SIDES, Document, Span
 from .decoding import Found
-from .documents import SIDES, Document, Span
 
 
 @dataclass(frozen=True)

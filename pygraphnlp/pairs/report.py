@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from ..pages import render_page
-from .documents import Passage, Span
+from ..tasks.pages import render_page
+from .data.documents import Passage, Span
 from .prediction import Prediction
 
 MOST_EDGES = 600

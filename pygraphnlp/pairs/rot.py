@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from .. import ops
 from ..rouge import PAD_ID, RougeScorer
-from .batches import Example
 from .config import Config
+from .data.batches import Example
 from .encoding import SentenceEncoder
 
 

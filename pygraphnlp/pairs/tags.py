@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..nn import CRF
 from ..nn.tag_schemes import forbidden_transitions
-from .documents import Span
+from .data.documents import Span
 
 LABELS = "OBIES"
 OUTSIDE, BEGIN, INSIDE, END, SINGLE = range(len(LABELS))

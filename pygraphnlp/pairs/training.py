@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..training import Trainer
-from .batches import Example
+from ..tasks.training import Trainer
 from .config import Config
-from .documents import Document
+from .data.batches import Example
+from .data.documents import Document
+from .data.words import Vocabulary
 from .extractor import PairExtractor
 from .model import SADGCN
 from .rot import RougePretraining, sample_pairs
-from .words import Vocabulary
 
 _DOCUMENTS_FOR_SCALE = 128
 _ROT_BATCH_SIZE = 64

@@ -1,0 +1,1 @@
+"""Relations, their readers, their word graphs, and their batches."""

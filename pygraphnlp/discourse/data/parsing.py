@@ -1,0 +1,52 @@
+"""Words and their dependency trees."""
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from ..._extras import needs_extra
+from .relations import CONLLU, Parse, Relation
+
+_NOT_FOR_PARSING = ["attribute_ruler", "lemmatizer", "ner", "senter", "tagger"]
+_CHARACTERS_PER_BATCH = 500_000
+# spaCy's tokenizer takes time quadratic in an unspaced run of punctuation or emoji.
+_LONG_RUN = re.compile(r"\S{500}(?=\S)")
+
+
+@functools.cache
+def load_spacy(name: str) -> Any:
+    with needs_extra("models"):
+        import spacy
+
+    # The name may come from a stranger's model folder, and spaCy would import any package of that name.
+    if name not in spacy.util.get_installed_models():
+        raise ValueError(f"the spaCy model {name!r} is not installed: run `python -m spacy download {name}`")
+    pipeline = spacy.load(name, exclude=_NOT_FOR_PARSING)
+    if "parser" not in pipeline.pipe_names:
+        raise ValueError(f"the spaCy model {name!r} has no dependency parser")
+    return pipeline
+
+
+def parse(relations: Sequence[Relation], parser: str) -> list[tuple[Parse, Parse]]:
+    """By the spaCy model called `parser`, each argument on its own; or, for "conllu", as the relations bring them."""
+    if parser == CONLLU:
+        parses = [relation.parses for relation in relations if relation.parses]
+        if len(parses) < len(relations):
+            raise ValueError(
+                "this model takes its parses from CoNLL-U files, and these texts have none: "
+                "give files with parses, or name a spaCy model, as in --parser en_core_web_sm"
+            )
+        return parses
+    texts = list(dict.fromkeys(text for relation in relations for text in (relation.arg1, relation.arg2)))
+    spaced = (_LONG_RUN.sub(r"\g<0> ", " ".join(text.split())) for text in texts)
+    batch_size = min(256, _CHARACTERS_PER_BATCH // max(map(len, texts), default=1))
+    documents = load_spacy(parser).pipe(spaced, batch_size=batch_size)
+    parsed = {
+        text: Parse(
+            tuple(token.text for token in document),
+            tuple(-1 if token.head == token else token.head.i for token in document),
+        )
+        for text, document in zip(texts, documents, strict=True)
+    }
+    return [(parsed[relation.arg1], parsed[relation.arg2]) for relation in relations]

@@ -1,0 +1,35 @@
+"""Users' own pairs: CSV, TSV or JSON lines with arg1, arg2, and optionally label and id."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ....tasks.records import located
+from ..relations import Relation
+from .request import Request
+from .tables import Table, column_name
+
+_LABEL_COLUMNS = ("label", "labels", "sense", "senses")
+
+
+def _labels(row: dict[str, Any]) -> list[str]:
+    value: Any = next((row[name] for name in _LABEL_COLUMNS if row.get(name) is not None), [])
+    labels = value if isinstance(value, list) else [value]
+    return [str(label) for label in labels]
+
+
+def read_objects(path: Path, rows: Iterable[tuple[int, dict[str, Any]]], request: Request) -> Iterator[Relation]:
+    for number, written in rows:
+        row = {column_name(name): value for name, value in written.items()}
+        with located(path, number):
+            if not {"arg1", "arg2"} <= row.keys():
+                raise ValueError('expected a JSON object with "arg1" and "arg2"')
+            yield request.relation((path, number), (row["arg1"], row["arg2"]), _labels(row), id=row.get("id"))
+
+
+def read_table(table: Table, request: Request) -> Iterator[Relation]:
+    table.require("arg1", "arg2")
+    if request.labelled and not set(_LABEL_COLUMNS) & set(table.columns):
+        table.require("label")
+    rows = ((number, row | {"id": row.get("id") or None}) for number, row in table.rows(_LABEL_COLUMNS))
+    return read_objects(table.path, rows, request)

@@ -1,0 +1,1 @@
+"""Documents, their readers, and their batches."""

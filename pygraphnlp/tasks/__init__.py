@@ -1,0 +1,1 @@
+"""What both models share: training, settings, model folders, encoders, files and pages."""

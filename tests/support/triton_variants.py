@@ -1,0 +1,88 @@
+"""Finds the compilations that calls of the ops would make on a GPU, and makes them without one.
+
+Run as `python -m tests.support.triton_variants 90 float32 32`: a process that has interpreted cannot compile.
+"""
+
+import contextlib
+import importlib
+import json
+import pkgutil
+import sys
+from unittest import mock
+
+import torch
+from triton.backends.compiler import GPUTarget
+
+from pygraphnlp import kernels, ops
+from pygraphnlp.kernels import _launch
+from pygraphnlp.kernels._launch import Launcher
+from pygraphnlp.ops import _backends
+
+
+def label(launcher):
+    return f"{launcher.function.fn.__module__.rpartition('.')[2]}.{launcher.name}"
+
+
+def all_launchers():
+    modules = [
+        importlib.import_module(f"{kernels.__name__}.{module.name}")
+        for module in pkgutil.iter_modules(kernels.__path__)
+    ]
+    return {value for module in modules for value in vars(module).values() if isinstance(value, Launcher)}
+
+
+@contextlib.contextmanager
+def recorded_variants():
+    """Sends CPU tensors to the launchers, which only note each kernel's variant. Results are junk."""
+    variants = {}
+
+    def load(family, device_type):
+        return _backends.Backend("Triton, not run", importlib.import_module(f"{kernels.__name__}.{family}"))
+
+    def record(launcher, variant, programs, first, args):
+        variants[launcher, variant] = None
+
+    with mock.patch.multiple(_backends, loaded={}, load=load), mock.patch.object(Launcher, "launch", record):
+        yield variants
+
+
+def train_each_op(batch, nodes, edges, heads, channels, dtype):
+    def leaf(*shape):
+        return torch.empty(shape, dtype=dtype, requires_grad=True)
+
+    h, adj, att = leaf(batch, nodes, heads, channels), leaf(batch, nodes, nodes), leaf(heads, channels)
+    x, edge_index = leaf(batch, nodes, heads * channels), torch.zeros(2, edges, dtype=torch.int64)
+    layer = {"bias": leaf(heads * channels), "self_loop": 1.0, "normalize": True}
+    for out in (
+        ops.minmax_adjacency(x, p=1, top_k=3),
+        ops.minmax_adjacency(x, p=2),
+        ops.topk_sparsify(adj, 3),
+        ops.gcn_aggregate(x, adj, **layer),
+        ops.gcn_aggregate_edges(x, edge_index, leaf(edges), **layer, keep_loops=True),
+        ops.gat_aggregate(h, adj, att, att),
+        ops.gat_aggregate_edges(h, edge_index, att, att),
+    ):
+        out.backward(torch.empty_like(out))
+
+
+def largest_variants(dtype):
+    """Every kernel, with its largest tiles."""
+    with recorded_variants() as variants:
+        train_each_op(32, 512, 100_000, 4, 64, dtype)
+        ops.gcn_aggregate_edges(torch.empty(9, 256, dtype=dtype), torch.zeros(2, 9, dtype=torch.int64))
+    return list(variants)
+
+
+def shared_memory(architecture, dtype, offset_bits):
+    target = GPUTarget("cuda", architecture, 32)
+    with mock.patch.object(_launch, "NARROW_BELOW", 0 if offset_bits == 64 else _launch.NARROW_BELOW):
+        variants = largest_variants(dtype)
+    sizes = {}
+    for launcher, variant in variants:
+        size = launcher.compile(variant, target).metadata.shared
+        sizes[label(launcher)] = max(size, sizes.get(label(launcher), 0))
+    return sizes
+
+
+if __name__ == "__main__":
+    print(json.dumps(shared_memory(int(sys.argv[1]), getattr(torch, sys.argv[2]), int(sys.argv[3]))))
