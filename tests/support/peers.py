@@ -1,0 +1,13 @@
+"""Other libraries, which tests compare with."""
+
+import importlib
+
+import pytest
+
+
+def import_peer(name):
+    """The module, or else a skip that says why. A peer written for an older torch fails with an AttributeError."""
+    try:
+        return importlib.import_module(name)
+    except (ImportError, AttributeError) as error:
+        pytest.skip(f"{name} does not import: {error}", allow_module_level=True)
