@@ -21,7 +21,7 @@ DATA = Path(__file__).parents[3] / "shared" / "data"
 needs_corpus = pytest.mark.skipif(not (DATA / "gdtb").is_dir(), reason="needs the GDTB corpus")
 
 RAW = "It rained . However , we left . To eat , Zoë stopped ."
-IMPLICIT = ("Zoë stopped .", "To eat ,", ("Contingency", "Temporal"))
+IMPLICIT = ("To eat ,", "Zoë stopped .", ("Contingency", "Temporal"))
 SENSES = ["Contingency.Purpose", "Temporal.Synchronous"]
 
 
@@ -58,18 +58,21 @@ def delimited(rows, **options):
 
 
 def conll16(kind, senses, connective, *texts):
-    arguments = {f"Arg{n}": {"RawText": text, "TokenList": [[0, 1, 0, 2, 0]]} for n, text in enumerate(texts, 1)}
+    arguments = {
+        f"Arg{n}": {"RawText": text, "TokenList": [[RAW.index(text), 1, 0, 2, 0]]} for n, text in enumerate(texts, 1)
+    }
     known = {"DocID": "wsj_2105", "ID": 7, "Type": kind, "Sense": senses, "Connective": {"RawText": connective}}
     return json.dumps(arguments | known) + "\n"
 
 
 PDTB2 = [
     {0: "Explicit", 1: "21", 2: "05", 8: "however", 11: "Comparison.Contrast", 24: "It rained", 34: "we left"},
-    {0: "Implicit", 1: "21", 2: "05", 9: "so", 11: SENSES[0], 13: SENSES[1], 24: IMPLICIT[0], 34: IMPLICIT[1]},
+    {0: "Implicit", 1: "21", 2: "05", 9: "so", 11: SENSES[0], 13: SENSES[1], 24: IMPLICIT[1], 34: IMPLICIT[0]}
+    | {22: "41..54", 32: "32..40"},
     {0: "EntRel", 1: "21", 2: "05", 24: "It rained", 34: "we left"},
 ]
 PDTB2_HEADER = {0: "Relation", 1: "Section", 8: "ConnHead", 9: "Conn1", 11: "ConnHeadSemClass1"}
-PDTB2_HEADER |= {13: "Conn2SemClass1", 24: "Arg1_RawText", 34: "Arg2_RawText"}
+PDTB2_HEADER |= {13: "Conn2SemClass1", 22: "Arg1_SpanList", 24: "Arg1_RawText", 32: "Arg2_SpanList", 34: "Arg2_RawText"}
 PDTB3 = pipes(
     34,
     {0: "Explicit", 7: "however", 8: "Comparison.Contrast", 14: "0..9", 20: "22..29"},
@@ -82,7 +85,7 @@ PDTB = {
     "pdtb3": {"gold/21/wsj_2105": PDTB3, "raw/21/wsj_2105": RAW},
     "conll16": {
         "relations.json": conll16("Explicit", ["Comparison.Contrast"], "However", "It rained", "we left")
-        + conll16("Implicit", SENSES, "so", *IMPLICIT[:2]),
+        + conll16("Implicit", SENSES, "so", IMPLICIT[1], IMPLICIT[0]),
         "parses.json": "{}",
     },
 }
@@ -113,13 +116,19 @@ def core(relations):
 def test_disrpt(tmp_path):
     purpose, gapped = read_relations(written(tmp_path, DISRPT), "test", parses=True)
     assert core([purpose, gapped]) == [
-        ("Zoë stopped .", "To eat ,", ("Contingency",)),
+        ("To eat ,", "Zoë stopped .", ("Contingency",)),
         ("However we left", "Zoë stopped", ("Comparison", "Temporal")),
     ]
     assert (purpose.id, purpose.connective, purpose.between_sentences) == ("walk:9-11:12-14", "so", False)
-    assert purpose.parses == (Parse(("Zoë", "stopped", "."), (1, -1, 1)), Parse(("To", "eat", ","), (1, -1, 1)))
+    assert purpose.parses == (Parse(("To", "eat", ","), (1, -1, 1)), Parse(("Zoë", "stopped", "."), (1, -1, 1)))
     assert gapped.between_sentences
     assert gapped.parses[0] == Parse(("However", "we", "left"), (2, 2, -1))
+
+
+@pytest.mark.parametrize("direction", ["1<2", "_"])
+def test_a_direction_that_follows_the_sense_never_reaches_the_arguments(tmp_path, direction):
+    marked = read_relations(written(tmp_path, DISRPT), parses=True)
+    assert read_relations(written(tmp_path, DISRPT, "1>2", direction), parses=True) == marked
 
 
 def test_disrpt_with_no_conllu_has_no_connectives_or_parses(tmp_path):
@@ -225,7 +234,6 @@ def test_a_table_with_parses(tmp_path):
     ("files", "old", "new", "message"),
     [
         (DISRPT, "rel_type", "other", "no rel_type column"),
-        (DISRPT, "1>2", "2", r"walk\.rels, line 3: dir must be"),
         (DISRPT, "To eat ,\tZoë stopped .", "__ ___ _\t___ _______ _", "line 3: the text is masked"),
         (DISRPT, "walk\t9-11", "walk\t8-10", r"line 3: unit 1 is not words 8-10 of .*walk\.conllu"),
         (DISRPT, "walk\t9-11", "walk\t9-999999999", "line 3: .* over the limit"),
@@ -284,7 +292,9 @@ def test_a_damaged_file_is_read_or_named(tmp_path, files, which, edits):
 
 
 def test_reading_needs_no_extra_and_no_torch():
-    script = "import sys, pygraphnlp.discourse.readers; assert not {'torch', 'numpy', 'pydantic'} & set(sys.modules)"
+    script = (
+        "import sys, pygraphnlp.discourse.data.readers; assert not {'torch', 'numpy', 'pydantic'} & set(sys.modules)"
+    )
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
@@ -300,7 +310,7 @@ def test_the_corpus_has_its_published_counts():
 def test_the_corpus_is_the_same_in_both_layouts():
     def read(name, **options):
         relations = read_relations(DATA / name, "dev", **options)
-        return Counter((frozenset((r.arg1, r.arg2)), r.labels, r.connective) for r in relations)
+        return Counter((r.arg1, r.arg2, r.labels, r.connective) for r in relations)
 
     assert read("gdtb/dev", parses=True) == read("pdtb3-layout")
     assert read("gdtb/dev", labelled=False) == read("pdtb3-layout", labelled=False)

@@ -29,7 +29,7 @@ class Parse:
 
 @dataclass(frozen=True)
 class Relation:
-    """`arg2` is the argument that a connective would introduce, wherever it stands in the text."""
+    """`arg1` is the argument that starts first in the text."""
 
     arg1: str
     arg2: str

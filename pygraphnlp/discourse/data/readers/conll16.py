@@ -6,7 +6,7 @@ from typing import Any
 
 from ....tasks.records import located
 from ..relations import Relation
-from .request import Request, section_of
+from .request import Request, in_text_order, section_of
 
 
 def _text(item: dict[str, Any], name: str) -> str:
@@ -16,11 +16,19 @@ def _text(item: dict[str, Any], name: str) -> str:
     return " ".join(text.split())
 
 
-def _sentences(argument: dict[str, Any]) -> set[str]:
+def _column(argument: dict[str, Any], name: str, width: int, place: int) -> list[int]:
+    """Of a list of lists of `width` numbers, those at `place`."""
+    rows = argument[name] if isinstance(argument.get(name), list) else []
+    return [row[place] for row in rows if isinstance(row, list) and len(row) == width and isinstance(row[place], int)]
+
+
+def _offsets(argument: dict[str, Any]) -> list[int]:
+    return _column(argument, "CharacterSpanList", 2, 0) or _column(argument, "TokenList", 5, 0)
+
+
+def _sentences(argument: dict[str, Any]) -> set[int]:
     """The fourth of a token's five numbers is its sentence."""
-    tokens = argument.get("TokenList")
-    listed = tokens if isinstance(tokens, list) else []
-    return {str(token[3]) for token in listed if isinstance(token, list) and len(token) == 5}
+    return set(_column(argument, "TokenList", 5, 3))
 
 
 def read_objects(
@@ -37,7 +45,7 @@ def read_objects(
             connective = item.get("Connective")
             relation = request.relation(
                 (path, number),
-                texts,
+                in_text_order(texts, [_offsets(item["Arg1"]), _offsets(item["Arg2"])]),
                 senses,
                 str(connective.get("RawText") or "") if isinstance(connective, dict) else "",
                 id=item.get("ID", f"{path.name}:{number}"),

@@ -8,7 +8,7 @@ from ....tasks.records import located
 from ..relations import Relation
 from . import conllu
 from .connectives import Connectives, token_indices, token_ranges
-from .request import MOST_BYTES, Request
+from .request import MOST_BYTES, Request, in_text_order
 from .tables import Table
 
 _GAP = "<*>"
@@ -54,10 +54,10 @@ def _text(row: dict[str, str], side: str) -> str:
 
 
 def _order(row: dict[str, str]) -> str:
-    """The units that are Arg1 and Arg2."""
-    if row["dir"] not in ("1<2", "1>2"):
-        raise ValueError(f"dir must be 1<2 or 1>2, not {row['dir'][:40]!r}")
-    return "12" if row["dir"] == "1<2" else "21"
+    """The units in text order. `dir` is never read: corpora derive it from the sense."""
+    if not (row.get("unit1toks") and row.get("unit2toks")):
+        return "12"
+    return "".join(in_text_order("12", [token_indices(row[f"unit{side}toks"]) for side in "12"]))
 
 
 def _between_sentences(row: dict[str, str]) -> bool | None:
@@ -90,7 +90,7 @@ def _relation(place: tuple[Path, int], row: dict[str, str], sibling: _Sibling, r
 
 
 def read_table(table: Table, request: Request) -> Iterator[Relation]:
-    table.require("unit1_txt", "unit2_txt", "dir", *(("unit1_toks", "unit2_toks") if request.parses else ()))
+    table.require("unit1_txt", "unit2_txt", *(("unit1_toks", "unit2_toks") if request.parses else ()))
     if "reltype" not in table.columns:
         raise ValueError(
             f"{table.path} has no rel_type column, so its implicit relations cannot be told from the explicit ones: "

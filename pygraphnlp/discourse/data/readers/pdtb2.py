@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ....tasks.records import filled_lines, located
 from ..relations import Relation
-from .request import Request
+from .request import Request, in_text_order
 from .tables import Table
 
 COLUMNS = 48
@@ -15,7 +15,8 @@ _SENSES = ("connheadsemclass1", "connheadsemclass2", "conn2semclass1", "conn2sem
 # The places in a pipe file of the columns of pdtb2.csv.
 _PLACES = {"relation": 0, "section": 1, "filenumber": 2, "conn1": 9}
 _PLACES |= dict(zip(_SENSES, range(11, 15), strict=True))
-_PLACES |= {"arg1gornlist": 23, "arg1rawtext": 24, "arg2gornlist": 33, "arg2rawtext": 34}
+_PLACES |= {"arg1spanlist": 22, "arg1gornlist": 23, "arg1rawtext": 24}
+_PLACES |= {"arg2spanlist": 32, "arg2gornlist": 33, "arg2rawtext": 34}
 
 Rows = Iterable[tuple[int, dict[str, str]]]
 
@@ -33,6 +34,11 @@ def _between_sentences(row: dict[str, str]) -> bool | None:
     return first.isdisjoint(second) if first and second else None
 
 
+def _texts(row: dict[str, str]) -> list[str]:
+    offsets = [list(map(int, re.findall("[0-9]{1,9}", row.get(f"arg{side}spanlist", "")))) for side in (1, 2)]
+    return in_text_order((" ".join(row[f"arg{side}rawtext"].split()) for side in (1, 2)), offsets)
+
+
 def _relations(path: Path, rows: Rows, request: Request) -> Iterator[tuple[int, Relation]]:
     for number, row in rows:
         with located(path, number):
@@ -44,7 +50,7 @@ def _relations(path: Path, rows: Rows, request: Request) -> Iterator[tuple[int, 
             section = int(float(row["section"]))
             relation = request.relation(
                 (path, number),
-                (" ".join(row[name].split()) for name in ("arg1rawtext", "arg2rawtext")),
+                _texts(row),
                 senses,
                 row.get("conn1", ""),
                 id=f"wsj_{section:02}{row.get('filenumber', ''):0>2}:{number}",

@@ -9,7 +9,7 @@ from ....tasks.records import located
 from ..relations import Relation
 from .folders import SECTION_FOLDER
 from .pdtb2 import pipe_rows
-from .request import MOST_BYTES, Request, section_of
+from .request import MOST_BYTES, Request, in_text_order, section_of
 
 COLUMNS = 34
 
@@ -60,6 +60,7 @@ def read_pipes(path: Path, text: str, request: Request) -> Iterator[tuple[int | 
             spans = [_spans(fields[place], len(raw)) for place in (14, 20)]
             ends += [end for own in spans for span in own for end in span if end]
             texts = [" ".join(word for start, end in own for word in raw[start:end].split()) for own in spans]
+            texts = in_text_order(texts, spans)
             relation = request.relation((path, number), texts, senses, fields[7], id=f"{path.name}:{number}")
         yield section, relation
     # A text whose line ends or encoding were converted would otherwise give shifted arguments.

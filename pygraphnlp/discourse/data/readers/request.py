@@ -23,6 +23,15 @@ def section_of(document: str) -> int | None:
     return int(match[1]) if match else None
 
 
+def in_text_order(arguments: Iterable[str], positions: Sequence[Sequence[Any]]) -> list[str]:
+    """Which argument is Arg1 is part of the annotation, and often follows from the sense, so a model must not see it.
+
+    `positions` has each argument's offsets in its document, in rising order, or none if the corpus omits them.
+    """
+    first, second = arguments
+    return [second, first] if all(positions) and positions[1] < positions[0] else [first, second]  # type: ignore[operator]
+
+
 @dataclass
 class Request:
     split: str | None
