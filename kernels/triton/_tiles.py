@@ -7,6 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from pygraphnlp.ops._torch import matmul_precision
+
 from ._launch import Data, Flags, Launcher, Scratch, Size, ceil_div, program, scratch
 
 INFINITY = tl.constexpr(float("inf"))
@@ -99,7 +101,7 @@ def multiply(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 def product_terms(like: Tensor) -> int:
     """How many bfloat16 terms `product` splits a number into. Three hold all of a float32; two beat TF32."""
     if like.dtype is torch.float32:
-        return 2 if torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32" else 3
+        return 2 if matmul_precision() == "tf32" else 3
     return 2
 
 

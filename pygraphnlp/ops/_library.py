@@ -6,23 +6,23 @@ dispatcher costs more than a small kernel does, so plain eager calls skip both.
 """
 
 import functools
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad, profiler
-from torch.jit._builtins import _register_builtin
+from torch.autograd import forward_ad
 
-from . import _backends
+from . import _backends, _torch
+from ._torch import has_dispatch_mode, is_profiling, is_tracing
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _public_library = torch.library.Library("pygraphnlp", "DEF")
 _kernel_library = torch.library.Library("pygraphnlp_kernels", "DEF")
-_PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
-_dispatch_modes = torch._C._len_torch_dispatch_stack
+PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 
 # Each public op's family, by the op's name.
 families: dict[str, str] = {}
@@ -49,14 +49,14 @@ def public_op(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
 
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        if torch.compiler.is_compiling() or torch._C._is_tracing():
+        if torch.compiler.is_compiling() or is_tracing():
             if function.__name__ in onnx_forms and torch.onnx.is_in_onnx_export():
                 return onnx_forms[function.__name__](*args, **kwargs)
             return op(*args, **kwargs)
         _backends.use_one_thread_if_forked()
         return function(*args, **kwargs)
 
-    _register_builtin(call, op.name())  # TorchScript then emits the op instead of compiling `call`
+    _torch.register_builtin(call, op.name())  # TorchScript then emits the op instead of compiling `call`
     return call
 
 
@@ -84,15 +84,15 @@ def _with_placeholders(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _is_lazy(tensor: Tensor) -> bool:
-    """Whether torch has put off writing the values, as it does for the gradients of `sgn` and of a conjugate."""
-    return tensor._is_zerotensor() or tensor.is_neg()
+def holds_values(tensor: Tensor) -> bool:
+    """Not so for vmap's gradients, for tensors that have outlived a torch.func call, and for lazy ones."""
+    return _torch.has_storage(tensor) and not _torch.is_lazy(tensor)
 
 
 def _as_gradient(gradient: Tensor) -> Tensor:
-    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(gradient).tangent is not None:
+    if _torch.in_forward_mode() and forward_ad.unpack_dual(gradient).tangent is not None:
         refuse_second_derivative()
-    return gradient.new_empty(gradient.shape).copy_(gradient) if _is_lazy(gradient) else gradient
+    return gradient.new_empty(gradient.shape).copy_(gradient) if _torch.is_lazy(gradient) else gradient
 
 
 def refuse_second_derivative(*_: Any) -> None:
@@ -100,6 +100,19 @@ def refuse_second_derivative(*_: Any) -> None:
         "pygraphnlp's backward kernels have no derivative. For second derivatives, call the op inside a torch.func "
         "transform, or use the op of the same name in pygraphnlp.reference."
     )
+
+
+def through_reference(
+    formula: Callable[..., Tensor], inputs: Sequence[Tensor | None], needs: Sequence[bool], grad: Tensor
+) -> list[Tensor | None]:
+    """The needed gradients of `formula(*inputs)`, by autograd. Under `create_graph` they have derivatives too."""
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Views are new nodes of the graph. Without them, an input made from another would be counted twice.
+        inputs = [tensor.view_as(tensor) if need else tensor for tensor, need in zip(inputs, needs, strict=False)]  # type: ignore[union-attr]
+        wanted: Any = [tensor for tensor, need in zip(inputs, needs, strict=False) if need]
+        found = iter(torch.autograd.grad(formula(*inputs), wanted, grad, create_graph=create_graph, allow_unused=True))
+    return [next(found) if need else None for need in needs[: len(inputs)]]
 
 
 def _refuse_untraced_gradient(*_: Any) -> None:
@@ -130,8 +143,9 @@ class Kernel:
         self._name = allocate.__name__
         self._family = _family(allocate)
         self._op = _define(_kernel_library, allocate)
+        parameters = list(inspect.signature(allocate).parameters.values())
         self._tensor_positions = [
-            position for position, argument in enumerate(self._op._schema.arguments) if "Tensor" in str(argument.type)
+            position for position, parameter in enumerate(parameters) if "Tensor" in str(parameter.annotation)
         ]
         self._save: Callable[..., None] = lambda ctx, inputs, output: None
         self._backward: Callable[..., Any] = lambda ctx, grad: ()
@@ -155,7 +169,7 @@ class Kernel:
             return tuple(gradients)
 
         # A kernel whose last argument is `for_gradient` keeps what its backward pass needs only when told to.
-        may_keep_nothing = self._op._schema.arguments[-1].name == "for_gradient"
+        may_keep_nothing = parameters[-1].name == "for_gradient"
 
         def save_in_graph(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
             ctx.differentiate = _refuse_untraced_gradient if may_keep_nothing and not inputs[-1] else backward
@@ -165,9 +179,7 @@ class Kernel:
             self._save(ctx, inputs, output)
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-        function: Any = type(self._name, (torch.autograd.Function,), methods)
-        # Function.apply's Python half only serves torch.func, which never gets here.
-        self._run_with_gradient = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+        self._run_with_gradient = _torch.quick_apply(type(self._name, (torch.autograd.Function,), methods))
 
         _kernel_library.impl(self._name, _with_placeholders(lambda *args: self._run(args)), "CompositeExplicitAutograd")
         _kernel_library.impl(self._name, _with_placeholders(allocate), "Meta")
@@ -190,13 +202,13 @@ class Kernel:
         self._run_with_gradient, self._shown_outputs = lambda *args: self._run(args), 0
 
     def __call__(self, *args: Any) -> Any:
-        if args[0].is_meta or _dispatch_modes() or profiler._is_profiler_enabled:
+        if args[0].is_meta or has_dispatch_mode() or is_profiling():
             return self._op(*args)
         requires_grad = False
         for position in self._tensor_positions:
             tensor = args[position]
             if tensor is not None:
-                if type(tensor) not in _PLAIN_TENSORS:
+                if type(tensor) not in PLAIN_TENSORS:
                     return self._op(*args)
                 requires_grad = requires_grad or tensor.requires_grad
         try:
@@ -204,14 +216,14 @@ class Kernel:
                 return self._run_with_gradient(*args)
             return self._run(args)
         except RuntimeError:
-            # Rare enough to look for only now: vmap's gradients, and tensors that have outlived a torch.func call.
-            if all(torch._C._has_storage(arg) and not _is_lazy(arg) for arg in args if isinstance(arg, Tensor)):
+            # Rare enough to look for only now.
+            if all(holds_values(arg) for arg in args if isinstance(arg, Tensor)):
                 raise
         return self._op(*args)
 
     def _run(self, args: tuple[Any, ...]) -> Any:
         first = args[0]
-        if first.is_cuda and first.get_device() != torch._C._cuda_getDevice():
+        if first.is_cuda and first.get_device() != _torch.current_device():
             with torch.cuda.device(first.device):
                 return self._run(args)
         output = self._allocate(*args)

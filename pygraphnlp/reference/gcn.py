@@ -76,9 +76,11 @@ def gcn_aggregate_edges(
     if normalize:
         degree = sum_by(weight, target, nodes)
         if min_degree == 0:
+            from ..ops._torch import assert_async  # ops imports this module
+
             # vmap has no rule for an assertion, so that sees the whole batch at once.
             plain = degree if torch.compiler.is_compiling() else torch.func.debug_unwrap(degree)
-            torch._assert_async(~(plain < 0).any(), "edge_weight gives a node a negative degree")
+            assert_async(~(plain < 0).any(), "edge_weight gives a node a negative degree")
         scale = _inverse_root(degree, min_degree)
         weight = take(scale, target) * weight * take(scale, source)
     messages = weight[..., None] * take(zero_masked(h, mask).movedim(-2, 0), source)
