@@ -1,4 +1,4 @@
-"""Splitting, reading and normalising."""
+"""Reading and normalising."""
 
 import json
 import os
@@ -8,12 +8,10 @@ import tracemalloc
 
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from pygraphnlp.pairs import Document, read_documents, read_rr
 from pygraphnlp.pairs.data.documents import Arguments
 from pygraphnlp.pairs.metrics import score
-from pygraphnlp.tasks.sentences import split_sentences
 
 from ..support.damage import damaged, edits
 
@@ -31,10 +29,6 @@ Pros\tO\tO\tReview\t8
 <sep> <tab> Clear.\tO\tO\tReview\t8
 """
 
-markup = st.lists(st.sampled_from([*"$\n\n .?>-*#\\(\t\r\0é1aA", "word ", "The ", "$$", "e.g. ", "\u2028"])).map(
-    "".join
-)
-
 
 def written(tmp_path, text, name="file.txt"):
     (tmp_path / name).write_bytes(text.encode())
@@ -43,36 +37,6 @@ def written(tmp_path, text, name="file.txt"):
 
 def texts(passage):
     return [sentence.text for sentence in passage.sentences]
-
-
-@pytest.mark.parametrize(
-    "expected",
-    [
-        ["Take $f(x) = 0. Then y! Z$ as given. ", "Why?"],
-        ["We have\n$$\na = b. C\n\n- d\n$$\nas shown. ", "Next."],
-        ["It costs $5. ", "The other costs $10. ", "Set $x$ to 1."],
-        ["## Weaknesses\n", "no baselines\n", "- one\n", "- two"],
-        ["1. See Fig. 2 of Li et al. for this.\n", "Q2. And that?"],
-        [
-            "This line is long enough to have been wrapped by\nEmacs, and it goes\non.\n",
-            "**Heading**\n",
-            "Text.",
-        ],
-        ["**Why is it slow?** ", "“It is not.” ", "See *below.*"],
-        ["> A quotation that was\n> wrapped\n", "Our answer."],
-        ["Minor:\r\n\r\n", "one thing.\r\n", "Another."],
-    ],
-)
-def test_sentences(expected):
-    assert [sentence.text for sentence in split_sentences("".join(expected))] == [text.strip() for text in expected]
-
-
-@settings(max_examples=300)
-@given(markup)
-def test_splitting_loses_nothing_and_offsets_are_right(text):
-    sentences = split_sentences(text)
-    assert all(sentence.text == text[sentence.start : sentence.end] != "" for sentence in sentences)
-    assert "".join("".join(sentence.text for sentence in sentences).split()) == "".join(text.split())
 
 
 @pytest.mark.parametrize("text", [CORPUS, "\ufeff" + CORPUS.replace("\n", "\t\r\n") + "\r\n\r\n"])

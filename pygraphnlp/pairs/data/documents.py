@@ -1,13 +1,15 @@
 """A review with its rebuttal, and the arguments in them."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
-from ...tasks.sentences import Sentence, check_sentences, split_sentences
+from ...tasks.sentences import Sentence, check_sentences, read_sentences
 
 SIDES = ("review", "rebuttal")
 MOST_CHARACTERS = 500_000
+_BETWEEN_PARTS = "\n\n"
 
 Span = tuple[int, int]
 """The first and last sentence of an argument, from 0."""
@@ -16,11 +18,37 @@ Pair = tuple[Span, Span]
 
 @dataclass(frozen=True)
 class Passage:
+    """One side of a document.
+
+    Attributes:
+        text: As the user gave it.
+        sentences: With their offsets in `text`.
+        plain: What `pieces` gives, where that differs from the text.
+        markdown: The same with its emphasis, for display.
+    """
+
     text: str
     sentences: Sequence[Sentence]
+    plain: Sequence[str] | None = field(default=None, repr=False)
+    markdown: Sequence[str] | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.sentences)
+
+    @classmethod
+    def from_text(cls, text: str, offsets: Sequence[Sequence[int]] | None = None) -> Self:
+        """Splits plain text, Markdown or LaTeX.
+
+        Args:
+            text: The passage.
+            offsets: Each sentence's `[start, end]`, if an earlier prediction has fixed them.
+
+        Returns:
+            The passage with its sentences.
+        """
+        reading = read_sentences(text)
+        given = reading.sentences if offsets is None else [Sentence(text[a:b], a, b) for a, b in offsets]
+        return cls(text, given, reading.plain, reading.markdown) if given == reading.sentences else cls(text, given)
 
     @classmethod
     def from_sentences(cls, pieces: Sequence[str]) -> Self:
@@ -35,31 +63,51 @@ class Passage:
         return cls("".join(parts), sentences)
 
     def pieces(self) -> list[str]:
-        """Each sentence with the white space before it."""
+        """Each sentence as it was meant, with the white space before it: unwrapped, and with no LaTeX or emphasis."""
+        if self.plain is not None:
+            return list(self.plain)
         ends = [sentence.end for sentence in self.sentences]
         return [self.text[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
     def offsets(self, span: Span) -> tuple[int, int]:
+        """Where a span of sentences starts and ends in `text`."""
         return self.sentences[span[0]].start, self.sentences[span[1]].end
 
 
 @dataclass(frozen=True)
 class Arguments:
+    """The points and answers of a document, and their pairs."""
+
     spans: tuple[Sequence[Span], Sequence[Span]]
     """The review's, then the rebuttal's."""
     pairs: Sequence[Pair]
 
     @property
     def unanswered(self) -> list[Span]:
+        """The points that are in no pair."""
         answered = {point for point, _ in self.pairs}
         return [span for span in self.spans[0] if span not in answered]
 
 
 @dataclass(frozen=True)
 class Document:
+    """One review, and all that the authors said to it.
+
+    Attributes:
+        passages: The review, then the rebuttal.
+        id: The input's, if it has one.
+        gold: The true arguments, if they are known.
+        general: The first of the rebuttal's sentences that belongs to a response to all reviewers, which comes last.
+        reviewer: The name under which the review was signed.
+        submission: The paper's number and title.
+    """
+
     passages: tuple[Passage, Passage]
     id: Any = None
     gold: Arguments | None = None
+    general: int | None = None
+    reviewer: str | None = None
+    submission: str | None = None
 
     def __post_init__(self) -> None:
         if not self.passages[0]:
@@ -69,18 +117,65 @@ class Document:
             check_sentences(f"the {side}", passage.sentences)
 
     @classmethod
-    def from_texts(cls, review: str, rebuttal: str | Sequence[str], id: Any = None) -> Self:
-        """The parts of a rebuttal are joined by blank lines, and offsets count in the joined text."""
+    def from_texts(
+        cls,
+        review: str,
+        rebuttal: str | Sequence[str],
+        id: Any = None,
+        general: str | Sequence[str] = (),
+        *,
+        reviewer: str | None = None,
+        submission: str | None = None,
+    ) -> Self:
+        """Splits a review and its rebuttal into sentences.
+
+        Args:
+            review: Plain text, Markdown or LaTeX.
+            rebuttal: One text, or its parts. They are joined by blank lines, and offsets count in the joined text.
+            id: Anything that names the document.
+            general: The response to all reviewers, or its parts. It is joined on after the rebuttal.
+            reviewer: The name under which the review was signed.
+            submission: The paper's number and title.
+
+        Returns:
+            The document.
+
+        Raises:
+            ValueError: The review is empty, or a side is not text or is over a limit.
+        """
         if not isinstance(review, str):
             raise ValueError(f"the review must be text, got {type(review).__name__}")
-        parts = [rebuttal] if isinstance(rebuttal, str) else rebuttal
-        if not isinstance(parts, list | tuple) or not all(isinstance(part, str) for part in parts):
-            raise ValueError("the rebuttal must be text, or a list of texts")
-        passages = []
-        for side, text in zip(SIDES, (review, "\n\n".join(parts)), strict=True):
-            _check_length(side, text)
-            passages.append(Passage(text, split_sentences(text)))
-        return cls((passages[0], passages[1]), id)
+        own = _parts("rebuttal", rebuttal)
+        shared = [part for part in _parts("general response", general) if part.strip()]
+        _check_length("review", review)
+        _check_length("rebuttal", _BETWEEN_PARTS.join(own + shared))
+        answers = _joined([Passage.from_text(part) for part in own + shared])
+        own_end = len(_BETWEEN_PARTS.join(own))
+        first_shared = bisect_left(answers.sentences, own_end, key=lambda sentence: sentence.start)
+        general_at = first_shared if first_shared < len(answers) else None
+        return cls((Passage.from_text(review), answers), id, None, general_at, reviewer, submission)
+
+
+def _parts(name: str, text: str | Sequence[str]) -> list[str]:
+    parts = [text] if isinstance(text, str) else text
+    if not isinstance(parts, list | tuple) or not all(isinstance(part, str) for part in parts):
+        raise ValueError(f"the {name} must be text, or a list of texts")
+    return list(parts)
+
+
+def _joined(parts: Sequence[Passage]) -> Passage:
+    """Each part was split alone, as one may be wrapped, or LaTeX, and the next not."""
+    sentences: list[Sentence] = []
+    plain: list[str] = []
+    markdown: list[str] = []
+    shift = 0
+    for part in parts:
+        sentences += [Sentence(text, start + shift, end + shift) for text, start, end in part.sentences]
+        for pieces, own in ((plain, part.pieces()), (markdown, part.markdown)):
+            if own:
+                pieces += [_BETWEEN_PARTS + own[0].lstrip() if pieces else own[0], *own[1:]]
+        shift += len(part.text) + len(_BETWEEN_PARTS)
+    return Passage(_BETWEEN_PARTS.join(part.text for part in parts), sentences, plain, markdown)
 
 
 def _check_length(side: str, text: str) -> None:
