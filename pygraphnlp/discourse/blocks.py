@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..nn import GATConv
+from ..nn.gat import GATConv
 
 
 class Standardise(nn.BatchNorm1d):

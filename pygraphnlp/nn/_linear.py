@@ -7,7 +7,9 @@ from torch import Tensor
 from torch.nn import Parameter, UninitializedParameter
 from torch.nn.modules.lazy import LazyModuleMixin
 
+from ..ops import _torch
 from ..ops.projection import project
+from ._pretrained import InitialisedOnLoad
 
 
 def glorot(parameter: Tensor | None) -> None:
@@ -22,8 +24,26 @@ def zeros(parameter: Tensor | None) -> None:
         torch.nn.init.zeros_(parameter)
 
 
-class Linear(torch.nn.Module):
-    """`x @ weight.T`. Rows that `mask` leaves out do not reach the gradient."""
+class GlorotModule(InitialisedOnLoad):
+    """A module whose bias starts at 0, and whose other parameters start as `glorot` draws them."""
+
+    def _initialise(self, name: str, parameter: Parameter) -> None:
+        if not isinstance(parameter, UninitializedParameter):
+            (zeros if name == "bias" else glorot)(parameter)
+
+
+def check_dtype(name: str, features: Tensor, weight: Tensor) -> None:
+    """For features of another dtype than the weight's, which only autocast reconciles."""
+    if torch.jit.is_scripting():
+        return
+    else:  # noqa: RET505 (TorchScript skips only an explicit else)
+        castable = features.is_floating_point() and torch.float64 not in (features.dtype, weight.dtype)
+        if not (castable and torch.is_autocast_enabled(features.device.type)):
+            raise TypeError(f"{name} is {features.dtype}, but the layer's weights are {weight.dtype}")
+
+
+class Linear(GlorotModule):
+    """`x @ weight.T`, for a dense or sparse `x`. Rows that `mask` leaves out do not reach the gradient."""
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
@@ -42,7 +62,12 @@ class Linear(torch.nn.Module):
             glorot(self.weight)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        return project(x, self.weight, mask, self.bias)  # type: ignore[arg-type]
+        weight = self.weight
+        if x.dtype != weight.dtype:
+            check_dtype("x", x, weight)
+        if x.layout != torch.strided:
+            return torch.nn.functional.linear(x, weight, self.bias)  # type: ignore[arg-type]
+        return project(x, weight, mask, self.bias)  # type: ignore[arg-type]
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, bias={self.bias is not None}"
@@ -55,8 +80,9 @@ class LazyLinear(LazyModuleMixin, Linear):
 
     def initialize_parameters(self, x: Tensor, mask: Tensor | None = None) -> None:  # type: ignore[override]
         if isinstance(self.weight, UninitializedParameter):
-            self.weight.materialize((self.out_channels, x.shape[-1]))
-            self.reset_parameters()
+            with torch.inference_mode(False):  # a weight made in inference mode could never be trained
+                self.weight.materialize((self.out_channels, x.shape[-1]))
+                self.reset_parameters()
 
     def _get_name(self) -> str:
         return "Linear"
@@ -66,10 +92,9 @@ def is_plain(module: object, kind: type[torch.nn.Module]) -> bool:
     """Whether reading its parameters is as good as calling it: it is not replaced, hooked or quantised."""
     return (
         type(module) is kind
-        and not (module._forward_hooks or module._forward_pre_hooks)
-        and not (module._backward_hooks or module._backward_pre_hooks)
+        and not _torch.has_hooks(module)
         and "forward" not in module.__dict__
-        and type(module._parameters.get("weight")) is Parameter
+        and type(_torch.parameter(module, "weight")) is Parameter
     )
 
 

@@ -4,11 +4,15 @@ import torch
 from torch import Tensor
 
 from ..ops.projection import project
-from ._linear import is_plain
+from ._linear import check_dtype, is_plain
 
 
 class GatedFusion(torch.nn.Module):
-    """`g * first + (1 - g) * second`, with a gate `g = sigmoid(W [first; second] + b)` for each channel."""
+    """`g * first + (1 - g) * second`, with a gate `g = sigmoid(W [first; second] + b)` for each channel.
+
+    Args:
+        channels: The width of each view.
+    """
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -19,6 +23,15 @@ class GatedFusion(torch.nn.Module):
         self.gate.reset_parameters()
 
     def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        """Mixes the two views.
+
+        Args:
+            first: Features `[..., channels]`.
+            second: Features of the same shape.
+
+        Returns:
+            `[..., channels]`.
+        """
         shape = first.shape
         if shape != second.shape or shape[-1] != self.channels:
             raise ValueError(
@@ -34,4 +47,9 @@ class GatedFusion(torch.nn.Module):
     @torch.jit.unused
     def _score(self, both: Tensor) -> Tensor:
         linear = self.gate
-        return project(both, linear.weight, None, linear.bias) if is_plain(linear, torch.nn.Linear) else linear(both)
+        if not is_plain(linear, torch.nn.Linear):
+            return linear(both)
+        weight = linear.weight
+        if both.dtype is not weight.dtype:
+            check_dtype("first or second", both, weight)
+        return project(both, weight, None, linear.bias)

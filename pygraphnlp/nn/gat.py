@@ -12,8 +12,8 @@ from ..ops._checks import at_most
 from ..ops.edges import as_edge_index
 from ..reference._graph import sum_by, with_self_loops
 from ..reference.gat import draw_seed
-from ._graph import DenseLayer, EdgeListLayer
-from ._linear import Linear, glorot, is_plain, make_linear, zeros
+from ._graph import DenseLayer, EdgeListLayer, is_matrix, message_counts
+from ._linear import Linear, check_dtype, glorot, is_plain, make_linear, zeros
 
 _LOOP_REDUCTIONS = {"add": "sum", "sum": "sum", "mean": "mean", "min": "amin", "max": "amax", "mul": "prod"}
 
@@ -27,7 +27,17 @@ def _merge_heads(out: Tensor, concat: bool, bias: Tensor | None) -> Tensor:
 
 
 class DenseGATConv(DenseLayer):
-    """GAT over adjacency matrices, in which any entry but 0 is an edge."""
+    """GAT over adjacency matrices, in which any entry but 0 is an edge.
+
+    Args:
+        in_channels: The width of `x`, or -1 to take it from the first input or a checkpoint.
+        out_channels: The width of each head.
+        heads: The number of attention heads.
+        concat: Whether to concatenate the heads rather than average them.
+        negative_slope: That of the leaky ReLU on the scores.
+        dropout: The share of attention weights dropped in training.
+        bias: Whether to learn a bias.
+    """
 
     def __init__(
         self,
@@ -67,9 +77,18 @@ class DenseGATConv(DenseLayer):
         add_loop: bool = True,
         return_attention_weights: bool = False,
     ) -> Tensor:
-        """`x [B,N,F]`, `adj [B,N,N]` and `mask [B,N]`, any of them shared by the batch, to `[B,N,F']`.
+        """Attends over a padded batch. Any of the tensors may lack `B`, and is then shared by the batch.
 
-        With `return_attention_weights`, the result is a pair: that, and the weights `[B,N,N,H]` after dropout.
+        Args:
+            x: Features `[B,N,in_channels]`.
+            adj: `[B,N,N]`. Node i attends to node j where `adj[b, i, j]` is not 0.
+            mask: `[B,N]`, true for real nodes.
+            add_loop: Whether each node also attends to itself.
+            return_attention_weights: Whether to return the weights too.
+
+        Returns:
+            `[B,N,heads·out_channels]`, or `[B,N,out_channels]` without `concat`. With `return_attention_weights`, a
+            pair: that, and the weights `[B,N,N,heads]` after dropout.
         """
         h, mask = self._project(x, mask)
         h = h.reshape(h.size(0), h.size(1), self.heads, self.out_channels)
@@ -97,7 +116,22 @@ class DenseGATConv(DenseLayer):
 
 
 class GATConv(EdgeListLayer):
-    """GAT over an edge list, which may be bipartite and carry edge features."""
+    """GAT over an edge list or a sparse matrix, which may be bipartite and carry edge features.
+
+    Args:
+        in_channels: The width of `x`, or the sources' and the targets'. -1 takes it from the first input.
+        out_channels: The width of each head.
+        heads: The number of attention heads.
+        concat: Whether to concatenate the heads rather than average them.
+        negative_slope: That of the leaky ReLU on the scores.
+        dropout: The share of attention weights dropped in training.
+        add_self_loops: Whether to give each node one self-loop, in place of any that it has.
+        edge_dim: The width of `edge_attr`, which is not used without it.
+        fill_value: The new loops' features, or how to reduce each node's incoming edges to them.
+        bias: Whether to learn a bias.
+        residual: Whether to add a learned projection of the targets' features.
+        **kwargs: `MessagePassing`'s options, such as `aggr` and `flow`.
+    """
 
     def __init__(
         self,
@@ -114,7 +148,7 @@ class GATConv(EdgeListLayer):
         residual: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        self._init_message_passing(**kwargs)
         if isinstance(fill_value, str) and fill_value not in _LOOP_REDUCTIONS:
             raise ValueError(f"fill_value must be a number, a tensor or one of {list(_LOOP_REDUCTIONS)}")
         self.in_channels = in_channels
@@ -159,17 +193,34 @@ class GATConv(EdgeListLayer):
         size: tuple[int | None, int | None] | None = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
-        """`x [N,F]` or `[B,N,F]`, or a pair of them for sources and targets, and `edge_index [2,E]`, to `[N,F']`.
+        """Attends over one graph, which a batch of features may share.
 
-        With `return_attention_weights`, the result is `out, (edge_index, weights)`: the edges with the self-loops
-        that were added, and their weights `[E,H]` after dropout.
+        Args:
+            x: Features `[N,F]` (which may be sparse) or `[B,N,F]`, or a pair of them for sources and targets.
+            edge_index: Sources and targets `[2,E]`, or a sparse `adj_t` with a row for each target.
+            edge_attr: `[E,edge_dim]`. By default, a sparse matrix's values if they are vectors.
+            size: The numbers of sources and targets, for when the targets have no features.
+            return_attention_weights: Whether to return the weights too.
+
+        Returns:
+            `[N,heads·out_channels]`, or `[N,out_channels]` without `concat`. With `return_attention_weights`,
+            `out, (edge_index, weights)`: the graph with its new self-loops, and the weights `[E,heads]` after dropout.
         """
         x_source, x_target = (x, x) if isinstance(x, Tensor) else x
         reverse = self.flow != "source_to_target"
         if reverse and x_target is not x_source:
             raise NotImplementedError("flow='target_to_source' is not supported on bipartite input")
         residual = None if self.res is None or x_target is None else self.res(x_target)
-        edges = as_edge_index(self._directed(edge_index), x_source)
+        if is_matrix(edge_index):
+            edges, values = self._entries(
+                edge_index, x_source.shape[-2], None if x_target is None else x_target.shape[-2]
+            )
+            size = edge_index.shape[1], edge_index.shape[0]
+            edge_attr = values if edge_attr is None and values.dim() > 1 else edge_attr
+        else:
+            edges = as_edge_index(self._directed(edge_index), x_source)
+            if x_target is None and size is None and hasattr(edge_index, "sparse_size"):  # torch_geometric.EdgeIndex
+                size = edge_index.sparse_size()
         h, att_src, att_dst, target_scores = self._project(x_source, x_target, size)
         targets = h.shape[-3] if target_scores is None else target_scores.shape[-2]
         loops = at_most(h.shape[-3], targets)
@@ -182,7 +233,14 @@ class GATConv(EdgeListLayer):
             "target_scores": target_scores,
         }
         bias = self.bias
-        out = _merge_heads(gat_aggregate_edges(*shared, bias if self.concat else None, **extra), self.concat, bias)
+        if self.aggr == "mean":
+            out = gat_aggregate_edges(*shared, **extra)
+            out = out / message_counts(edges, targets, loops if self.add_self_loops else None)[:, None, None]
+            if self.concat and bias is not None:
+                out = out + bias.view(self.heads, -1).to(out.dtype)
+        else:
+            out = gat_aggregate_edges(*shared, bias if self.concat else None, **extra)
+        out = _merge_heads(out, self.concat, bias)
         if residual is not None:
             out = out + residual
         if not return_attention_weights:
@@ -192,6 +250,8 @@ class GATConv(EdgeListLayer):
         if self.add_self_loops:
             edges, counts = with_self_loops(edges, loops)
             edges, weights = edges[:, counts], weights[..., counts, :]
+        if is_matrix(edge_index):
+            return out, _weights_as_matrix(edges, weights, edge_index)
         return out, (edges.flip(0) if reverse else edges, weights)
 
     def _project(
@@ -222,6 +282,8 @@ class GATConv(EdgeListLayer):
             edge_attr = edge_attr.unsqueeze(1)
         if edge_attr.dim() != 2 or edge_attr.shape[0] != edges.shape[1]:
             raise ValueError(f"edge_attr must have shape [{edges.shape[1]}, edge_dim], got {list(edge_attr.shape)}")
+        if edge_attr.dtype is not self.att_edge.dtype:
+            check_dtype("edge_attr", edge_attr, self.att_edge)
         if self.add_self_loops:
             edge_attr = torch.cat([edge_attr, self._loop_features(edge_attr, edges, targets)[:loops]])
         return _score(self.lin_edge, self.att_edge.reshape(self.heads, self.out_channels), edge_attr)
@@ -245,9 +307,21 @@ class GATConv(EdgeListLayer):
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, heads={self.heads})"
 
 
+def _weights_as_matrix(edges: Tensor, weights: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
+    """A sparse `[targets, sources, H]`, COO if `like` is and otherwise CSR, and its values."""
+    if weights.dim() != 2:
+        raise NotImplementedError("attention weights for a batch of features need an edge list, not a sparse matrix")
+    rows, columns = like.shape[:2]
+    source, target = edges
+    order = (target * columns + source).argsort()
+    indices, weights, shape = edges.flip(0)[:, order], weights[order], (rows, columns, weights.shape[1])
+    matrix = torch.sparse_coo_tensor(indices, weights, shape, is_coalesced=True, check_invariants=False)
+    return matrix if like.is_sparse else matrix.to_sparse_csr(), weights
+
+
 def _score(linear: torch.nn.Module, attention: Tensor, features: Tensor) -> Tensor:
     """`attention · linear(features)` for each head."""
-    if not is_plain(linear, Linear) or linear.bias is not None:
+    if not is_plain(linear, Linear) or linear.bias is not None or not features.is_floating_point():
         return (linear(features).unflatten(-1, attention.shape) * attention).sum(-1)
     # Folding the attention into the weight first needs nothing of size E·H·C.
     return features @ (linear.weight.unflatten(0, attention.shape) * attention[..., None]).sum(1).T

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, normalize, pad, relu
 
 from .. import ops
-from ..nn import GCNConv
+from ..nn.gcn import GCNConv
 from .config import Config
 from .cues import LAYOUT_CUES, OVERLAP_CUES
 from .data.batches import OPENING_TOKENS, Batch, interleave

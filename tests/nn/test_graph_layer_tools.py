@@ -1,9 +1,11 @@
 """The graph layers under torch's own tools: autocast, compilers, exporters, copies and other processes."""
 
 import copy
+import inspect
 import io
 import multiprocessing
 import pickle
+from pathlib import Path
 
 import pytest
 import torch
@@ -126,6 +128,67 @@ def test_deepcopy_and_pickle():
     assert pickle.loads(pickle.dumps(nn.GCNConv(-1, 4)))(arguments[0], arguments[3]).shape == (3, 9, 4)
 
 
+LAYERS = ["DenseGCNConv", "DenseGATConv", "GCNConv", "GATConv"]
+
+
+def arguments_for(name):
+    x, adj, _, edges, _ = inputs()
+    return x, adj if name.startswith("Dense") else edges
+
+
+@pytest.mark.parametrize(("name", "options"), [*((name, {}) for name in LAYERS), ("GCNConv", {"cached": True})])
+def test_a_layer_first_called_in_inference_mode_trains(name, options):
+    layer, arguments = getattr(nn, name)(-1, 4, **options), arguments_for(name)
+    with torch.inference_mode():
+        before = layer(*arguments)
+    layer(*arguments).sum().backward()
+    torch.optim.SGD(layer.parameters(), lr=1).step()
+    assert layer.lin.weight.grad.any() and not torch.equal(layer(*arguments), before)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.bool, torch.float64], ids=str)
+@pytest.mark.parametrize("name", LAYERS)
+def test_features_of_another_dtype_are_named(name, dtype):
+    x, graph = arguments_for(name)
+    with pytest.raises(TypeError, match=f"x is {dtype}"):
+        getattr(nn, name)(16, 4)(x.to(dtype), graph)
+
+
+def test_a_global_hook_sees_every_linear_layer():
+    model, seen = Model(), set()
+    with torch.nn.modules.module.register_module_forward_hook(lambda module, *_: seen.add(module)):
+        model(*inputs())
+    assert {module for module in model.modules() if hasattr(module, "weight")} <= seen
+
+
+def test_from_pretrained_initialises_what_the_checkpoint_lacks(tmp_path, monkeypatch):
+    transformers = pytest.importorskip("transformers")
+
+    class WithGraphs(transformers.BertPreTrainedModel):
+        def __init__(self, config):
+            super().__init__(config)
+            self.bert, self.graphs = transformers.BertModel(config), Model()
+            self.post_init()
+
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    transformers.BertModel(transformers.BertConfig(vocab_size=9, **sizes)).save_pretrained(tmp_path / "bert")
+    monkeypatch.setattr(torch, "empty_like", lambda like, **options: torch.full_like(like, 1e9, **options))
+    model = WithGraphs.from_pretrained(tmp_path / "bert")
+    for name, parameter in model.graphs.named_parameters():
+        assert parameter.abs().max() < 2 and parameter.any() != name.endswith("bias"), name
+    model.save_pretrained(tmp_path / "whole")
+    torch.testing.assert_close(WithGraphs.from_pretrained(tmp_path / "whole").state_dict(), model.state_dict())
+
+
+def test_values_given_to_a_layer_built_on_the_meta_device_stay():
+    with torch.device("meta"):
+        layer = nn.DenseGATConv(4, 4)
+    for parameter in layer.to_empty(device="cpu").parameters():
+        torch.nn.init.ones_(parameter)
+    inspect.getmembers(layer)
+    assert all((parameter == 1).all() for parameter in layer.parameters())
+
+
 @torch.no_grad()
 def _predict(job):
     model, arguments = job
@@ -162,3 +225,10 @@ def test_distributed_data_parallel(tmp_path):
     torch.multiprocessing.spawn(_train_on_one_rank, (tmp_path, model, batches), nprocs=2)
     expected = [(one + other) / 2 for one, other in zip(*(step(model, batch)[1:] for batch in batches), strict=True)]
     torch.testing.assert_close(torch.load(tmp_path / "1.pt"), expected)
+
+
+def test_layers_pickled_whole_by_the_first_release_still_work():
+    stored = torch.load(Path(__file__).parents[1] / "stored" / "graph_layers.pt", weights_only=False)
+    for layer, arguments, expected in stored["calls"]:
+        torch.testing.assert_close(layer(*arguments), expected)
+    assert stored["lazy"](*stored["calls"][0][1]).shape == (5, 2)

@@ -10,8 +10,9 @@ from pygraphnlp import nn
 from pygraphnlp.ops import projection
 
 from ..support.graphs import assert_near, random_adjacency, random_edges, random_mask
+from ..support.peers import import_peer
 
-pyg = pytest.importorskip("torch_geometric.nn")
+pyg = import_peer("torch_geometric.nn")
 
 DENSE, LISTED = ["DenseGCNConv", "DenseGATConv"], ["GCNConv", "GATConv"]
 
@@ -72,7 +73,7 @@ def test_the_same_seed_gives_the_same_checkpoint_and_repr(name, in_channels, opt
         layers[-1](*inputs)
     ours, theirs = layers
     assert repr(ours) == repr(theirs)
-    assert list(map(repr, ours.children())) == [repr(each) for each in theirs.children() if hasattr(each, "weight")]
+    assert list(map(repr, ours.children())) == list(map(repr, theirs.children()))
     assert list(ours.state_dict()) == list(theirs.state_dict())
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
 
@@ -256,17 +257,88 @@ def test_the_output_may_be_changed_in_place(name):
 
 
 @pytest.mark.parametrize("name", LISTED)
-def test_what_is_not_supported_raises(name):
-    make, (x, edges) = getattr(nn, name), inputs_for(name)
-    for options in ({"aggr": "mean"}, {"decomposed_layers": 2}, {"node_dim": 1}):
-        with pytest.raises(NotImplementedError, match=next(iter(options))):
-            make(6, 4, **options)
-    with pytest.raises(TypeError, match="head"):
-        make(6, 4, head=2)
-    with pytest.raises(NotImplementedError, match="sparse"):
-        make(6, 4)(x, torch.eye(9).to_sparse())
-    layer, wrapped = make(6, 4), pytest.importorskip("torch_geometric").EdgeIndex(edges)
-    assert torch.equal(layer(x, wrapped), layer(x, edges))
+@pytest.mark.parametrize("options", [{}, {"add_self_loops": False}, {"flow": "target_to_source"}], ids=str)
+def test_mean_aggregation_matches(device, name, options):
+    assert_same(*both(name, 6, 4, aggr="mean", device=device, **options), *inputs_for(name))
+
+
+@pytest.mark.filterwarnings("ignore:.*[sS]parse.*")
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr, torch.sparse_csc], ids=str)
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *[(name, options) for name in LISTED for options in ({}, {"aggr": "mean"})],
+        ("GCNConv", {"improved": True, "cached": True}),
+        ("GCNConv", {"normalize": False, "aggr": "mean"}),
+        ("GATConv", {"heads": 2, "concat": False, "add_self_loops": False}),
+    ],
+    ids=str,
+)
+def test_a_sparse_adjacency_matches(device, name, options, layout):
+    ours, theirs = both(name, 6, 4, device=device, **options)
+    x, adj = on(device, torch.randn(9, 6)), (random_adjacency(9, 9) + torch.eye(9) * (torch.arange(9) < 3)).to(device)
+    for _ in range(2):
+        outputs = ours(x, adj.to_sparse(layout=layout)), theirs(x, adj.to_sparse_csr())
+        torch.testing.assert_close(*outputs)
+        torch.testing.assert_close(*(torch.autograd.grad(out.sin().sum(), x) for out in outputs))
+    with pytest.raises(ValueError, match=r"\[8, 8\], got \[9, 9\]|cached"):
+        ours(x[:8], adj.to_sparse(layout=layout))
+
+
+@pytest.mark.filterwarnings("ignore:.*[sS]parse.*")
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr], ids=str)
+def test_a_sparse_adjacency_s_values_get_gradients(layout):
+    layer, x, adj = nn.GCNConv(6, 4), torch.randn(9, 6), random_adjacency(9, 9).requires_grad_()
+    looped = adj + torch.eye(9)
+    scale = looped.sum(1).rsqrt()
+    outputs = layer(x, adj.to_sparse(layout=layout)), (scale[:, None] * looped * scale) @ layer.lin(x)
+    ours, expected = (torch.autograd.grad(out.sin().sum(), adj)[0] for out in outputs)
+    torch.testing.assert_close(ours, expected * (adj != 0))
+
+
+@pytest.mark.filterwarnings("ignore:.*[sS]parse.*")
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr], ids=str)
+def test_gat_on_a_rectangular_matrix_of_edge_features(layout):
+    ours, theirs = both("GATConv", (6, 5), 4, heads=2, edge_dim=3)
+    features = torch.randn(4, 9, 3) * random_mask(4, 9, 1, keep=0.4)
+    edges = features.any(-1).nonzero().T.flip(0)
+    for targets in (torch.randn(4, 5), None):
+        x, adj_t = (torch.randn(9, 6), targets), features.to_sparse(layout=layout, dense_dim=1)
+        out, (matrix, weights) = ours(x, adj_t, return_attention_weights=True)
+        expected, ((source, target), expected_weights) = theirs(
+            x, edges, features[edges[1], edges[0]], (9, 4), return_attention_weights=True
+        )
+        dense = torch.zeros(4, 9, 2).index_put((target, source), expected_weights)
+        assert matrix.layout == layout
+        torch.testing.assert_close((out, matrix.to_dense(), weights), (expected, dense, matrix.values()))
+
+
+@pytest.mark.filterwarnings("ignore:.*[sS]parse.*")
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr], ids=str)
+@pytest.mark.parametrize(("name", "width"), [("GCNConv", 6), ("GCNConv", -1), ("GATConv", 6), ("GATConv", (6, 6))])
+def test_sparse_features_give_the_dense_result(device, name, width, layout):
+    layer, x = getattr(nn, name)(width, 4).to(device), random_adjacency(9, 6).to(device)
+    edges = random_edges(9, 20).to(device)
+    outputs = layer(x.to_sparse(layout=layout), edges), layer(x, edges)
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*(torch.autograd.grad(out.sin().sum(), list(layer.parameters())) for out in outputs))
+
+
+def test_an_edge_index_object_gives_its_size():
+    wrap, edges = import_peer("torch_geometric").EdgeIndex, random_edges(9, 20, 4)
+    layer, x = nn.GATConv(6, 4), torch.randn(9, 6)
+    assert torch.equal(layer((x, None), wrap(edges, sparse_size=(9, 4))), layer((x, None), edges, size=(9, 4)))
+
+
+@pytest.mark.parametrize("hooked", [False, True])
+def test_a_cached_gcn_refuses_a_graph_of_another_size(hooked):
+    layer, (x, edges) = nn.GCNConv(6, 4, cached=True), inputs_for("GCNConv")
+    if hooked:
+        layer.register_message_forward_hook(lambda *_: None)
+    layer(x, edges)
+    for other in [(torch.randn(10, 6), edges), (x, edges[:, 1:]), (x, torch.eye(9).to_sparse())]:
+        with pytest.raises(ValueError, match="cached"):
+            layer(*other)
 
 
 @pytest.mark.parametrize("name", DENSE + LISTED)

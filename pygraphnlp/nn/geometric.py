@@ -1,0 +1,155 @@
+"""The edge-list layers as subclasses of PyTorch Geometric's, so that its tools know them.
+
+A plain call runs the stand-alone layer's code, on our kernels. One whose messages someone wants to see or change runs
+PyTorch Geometric's.
+"""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch_geometric import nn as pyg
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+from torch_geometric.typing import SparseTensor
+
+from ..ops._torch import has_hooks, submodule
+from . import gat, gcn
+from ._graph import MESSAGE_STEPS, is_matrix
+
+_KERNEL_AGGREGATIONS = {"add": pyg.SumAggregation, "sum": pyg.SumAggregation, "mean": pyg.MeanAggregation}
+# Only global hooks reach this module. Those serve profilers, which should not change the path that they measure.
+_BYSTANDER = torch.nn.Module()
+
+
+class _WithMessagePassing:
+    """Comes first among the bases, before the stand-alone layer and the peer."""
+
+    _peer: ClassVar[type[pyg.MessagePassing]]
+    _usual_node_dim: ClassVar[int]
+    _own_steps: ClassVar[tuple[Any, ...]]
+    _has_replaced_step = False
+
+    # Once the peer has an instance, it holds generated versions of these, which leave an explainer's masks out.
+    propagate = pyg.MessagePassing.propagate
+    edge_updater = pyg.MessagePassing.edge_updater
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "_peer" in vars(cls):
+            cls._own_steps = _steps(cls)
+
+    def _init_message_passing(self: Any, aggr: Any = "add", **options: Any) -> None:
+        options.setdefault("node_dim", self._usual_node_dim)
+        if options["node_dim"] == -2:  # with features [N,F], the same dimension
+            options["node_dim"] = self._usual_node_dim
+        pyg.MessagePassing.__init__(self, aggr, **options)
+
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        """The peer generates `propagate` for TorchScript here, from a class's source. We keep the general one."""
+        cls: Any = type(self)
+        cls._orig_propagate = cls._jinja_propagate = cls.propagate
+
+    def _collect(self: Any, args: Any, edge_index: Any, size: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The generated `propagate` reads a pair as (senders, receivers) under either flow. The general one must."""
+        if self.flow != "source_to_target":
+            kwargs = {
+                name: value[::-1] if isinstance(value, (tuple, list)) else value for name, value in kwargs.items()
+            }
+        return pyg.MessagePassing._collect(self, args, edge_index, size, kwargs)
+
+    def _check_supported(self, name: str, value: Any) -> None:
+        """Everything is. A step that is set on the instance is noted here, so that no call has to look for it."""
+        if name in MESSAGE_STEPS and getattr(value, "__func__", None) is not getattr(type(self), name):
+            self._has_replaced_step = True
+
+    def reset_parameters(self: Any) -> None:
+        pyg.MessagePassing.reset_parameters(self)
+        super().reset_parameters()  # type: ignore[misc]
+
+    def _needs_messages(self: Any, edge_index: Any) -> bool:
+        """Whether a hook, an explainer, an override or an option needs what the kernels never form."""
+        state, cls = self.__dict__, type(self)
+        aggr, aggregation = state["aggr"], submodule(self, "aggr_module")
+        return bool(
+            state["_explain"]
+            or state["_propagate_forward_pre_hooks"]
+            or state["_propagate_forward_hooks"]
+            or state["_message_forward_pre_hooks"]
+            or state["_message_forward_hooks"]
+            or state["_aggregate_forward_pre_hooks"]
+            or state["_aggregate_forward_hooks"]
+            or state["_message_and_aggregate_forward_pre_hooks"]
+            or state["_message_and_aggregate_forward_hooks"]
+            or state["_edge_update_forward_pre_hooks"]
+            or state["_edge_update_forward_hooks"]
+            or state["_decomposed_layers"] != 1
+            or state["node_dim"] != cls._usual_node_dim
+            or type(aggr) is not str
+            or type(aggregation) is not _KERNEL_AGGREGATIONS.get(aggr)
+            or (has_hooks(aggregation) and not has_hooks(_BYSTANDER))
+            or self._has_replaced_step
+            or _steps(cls) != cls._own_steps
+            or isinstance(edge_index, SparseTensor)
+        )
+
+
+def _steps(cls: Any) -> tuple[Any, ...]:
+    """`MESSAGE_STEPS`, spelt out for speed."""
+    return (
+        cls.propagate,
+        cls.message,
+        cls.aggregate,
+        cls.message_and_aggregate,
+        cls.update,
+        cls.edge_updater,
+        cls.edge_update,
+    )
+
+
+class GCNConv(_WithMessagePassing, gcn.GCNConv, pyg.GCNConv):
+    __doc__ = gcn.GCNConv.__doc__
+    _peer, _usual_node_dim = pyg.GCNConv, -2
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self._cached_adj_t = None
+
+    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        if not self._needs_messages(edge_index):
+            return gcn.GCNConv.forward(self, x, edge_index, edge_weight)
+        if not self.normalize or isinstance(x, (tuple, list)) or isinstance(edge_index, SparseTensor):
+            return pyg.GCNConv.forward(self, x, edge_index, edge_weight)
+
+        # The peer's own forward would keep another cache, and drop `improved` if there are no weights.
+        nodes = x.size(self.node_dim)
+        edges, weights = self._graph(edge_index, edge_weight, nodes)
+        improved = self._self_loop(weights) == 2
+        if not is_matrix(edge_index):
+            edge_index = self._directed(edges)  # the caller's way round again
+            edge_weight = torch.ones(edges.shape[1], dtype=x.dtype, device=x.device) if weights is None else weights
+        edge_index, edge_weight = gcn_norm(
+            edge_index, edge_weight, nodes, improved, self.add_self_loops, self.flow, x.dtype
+        )
+        out = self.propagate(edge_index, x=self.lin(x), edge_weight=edge_weight)
+        return out if self.bias is None else out + self.bias
+
+    forward.__doc__ = gcn.GCNConv.forward.__doc__
+
+
+class GATConv(_WithMessagePassing, gat.GATConv, pyg.GATConv):
+    __doc__ = gat.GATConv.__doc__
+    _peer, _usual_node_dim = pyg.GATConv, 0
+
+    def forward(
+        self,
+        x: Tensor | tuple[Tensor, Tensor | None],
+        edge_index: Tensor,
+        edge_attr: Tensor | None = None,
+        size: tuple[int | None, int | None] | None = None,
+        return_attention_weights: bool | None = None,
+    ) -> Any:
+        if self._needs_messages(edge_index) or (self.flow != "source_to_target" and not isinstance(x, Tensor)):
+            return pyg.GATConv.forward(self, x, edge_index, edge_attr, size, return_attention_weights or None)
+        return gat.GATConv.forward(self, x, edge_index, edge_attr, size, return_attention_weights)
+
+    forward.__doc__ = gat.GATConv.forward.__doc__

@@ -1,0 +1,199 @@
+"""The edge-list layers under PyTorch Geometric's tools, and without it."""
+
+import copy
+import pickle
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from pygraphnlp import nn
+from pygraphnlp.nn import gat, gcn
+
+from ..support.graphs import random_edges
+from ..support.peers import import_peer
+from .test_graph_layers import LISTED, assert_same, both, inputs_for
+
+geometric = import_peer("torch_geometric")
+pyg = geometric.nn
+each_layer = pytest.mark.parametrize("name", LISTED)
+HOOKS = [
+    f"register_{step}_forward{when}_hook" for step in ("propagate", "message", "aggregate") for when in ("", "_pre")
+]
+
+
+def uses_kernels(layer, *args):
+    with torch.profiler.profile() as profile:
+        layer(*args)
+    return any("pygraphnlp_kernels" in event.name and "project" not in event.name for event in profile.events())
+
+
+@each_layer
+def test_a_plain_call_runs_on_the_kernels(name):
+    class Renamed(getattr(nn, name)):
+        pass
+
+    x, edges = inputs_for(name)
+    matrix = geometric.utils.to_torch_csr_tensor(edges, size=9)
+    for layer in (getattr(nn, name)(6, 4), Renamed(6, 4, aggr="mean")):
+        assert isinstance(layer, getattr(pyg, name))
+        for graph in (edges, geometric.EdgeIndex(edges), matrix):
+            assert uses_kernels(layer, x, graph)
+        layer.explain = True
+        layer.explain = None
+        layer.register_message_forward_hook(print).remove()
+        assert uses_kernels(pickle.loads(pickle.dumps(layer)) if type(layer) is not Renamed else layer, x, edges)
+
+
+@each_layer
+@pytest.mark.parametrize("where", ["subclass", "instance", "class"])
+def test_an_overridden_message_is_honoured(monkeypatch, name, where):
+    class Silent(getattr(nn, name)):
+        def message(self, x_j):
+            return torch.zeros_like(x_j)
+
+    layer = (Silent if where == "subclass" else getattr(nn, name))(6, 4)
+    if where == "instance":
+        layer.message = lambda x_j, **_: torch.zeros_like(x_j)
+    elif where == "class":
+        monkeypatch.setattr(type(layer), "message", lambda self, x_j, **_: torch.zeros_like(x_j))
+    assert not layer(*inputs_for(name)).any()
+
+
+@each_layer
+@pytest.mark.parametrize("step", ["propagate", "aggregate", "update"])
+def test_other_overridden_steps_are_honoured(name, step):
+    class Doubling(getattr(nn, name)):
+        pass
+
+    def aggregate(self, inputs, index, dim_size):
+        return 2 * super(Doubling, self).aggregate(inputs, index, None, dim_size)
+
+    steps = {
+        "propagate": lambda self, *args, **kwargs: 2 * super(Doubling, self).propagate(*args, **kwargs),
+        "aggregate": aggregate,
+        "update": lambda self, inputs: 2 * inputs,
+    }
+    steps[step].__name__ = step
+    setattr(Doubling, step, steps[step])
+    layer, plain, inputs = Doubling(6, 4), getattr(nn, name)(6, 4), inputs_for(name)
+    layer.load_state_dict(plain.state_dict())
+    torch.testing.assert_close(layer(*inputs), 2 * plain(*inputs))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "register"),
+    [
+        *[(name, {}, register) for name in LISTED for register in HOOKS],
+        ("GATConv", {"heads": 2, "residual": True}, "register_edge_update_forward_hook"),
+        ("GCNConv", {"improved": True, "cached": True, "flow": "target_to_source"}, HOOKS[0]),
+        ("GCNConv", {"normalize": False}, HOOKS[0]),
+        ("GATConv", {"flow": "target_to_source"}, HOOKS[0]),
+    ],
+)
+def test_a_hook_is_called_and_changes_nothing(name, options, register):
+    layer, inputs, calls = getattr(nn, name)(6, 4, **options), inputs_for(name), []
+    expected = layer(*inputs)
+    with getattr(layer, register)(lambda *_: calls.append(1)):
+        torch.testing.assert_close(layer(*inputs), expected)
+    torch.testing.assert_close(layer(*inputs), expected)
+    assert calls == [1]
+
+
+def test_a_hook_on_the_sparse_product_is_called():
+    ours, theirs = both("GCNConv", 6, 4)
+    for layer in (ours, theirs):
+        layer.register_message_and_aggregate_forward_hook(lambda module, inputs, out: 2 * out)
+    x, matrix = torch.randn(9, 6), geometric.utils.to_torch_csr_tensor(random_edges(9, 20), size=9)
+    torch.testing.assert_close(ours(x, matrix), theirs(x, matrix))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *[(name, {"aggr": "max"}) for name in LISTED],
+        ("GCNConv", {"aggr": "softmax", "aggr_kwargs": {"learn": True}}),
+        ("GCNConv", {"aggr": ["sum", "max"], "aggr_kwargs": {"mode": "sum"}}),
+        ("GCNConv", {"decomposed_layers": 2}),
+        ("GCNConv", {"node_dim": 0}),
+    ],
+    ids=str,
+)
+def test_options_that_the_kernels_lack_give_the_peer_s_results(name, options):
+    assert_same(*both(name, 6, 4, **options), *inputs_for(name))
+
+
+def test_a_reversed_bipartite_gat_gives_the_peer_s_result():
+    layers = both("GATConv", (6, 5), 4, flow="target_to_source")
+    assert_same(*layers, (torch.randn(9, 6), torch.randn(9, 5)), random_edges(9, 20))
+
+
+class Model(torch.nn.Module):
+    def __init__(self, first):
+        super().__init__()
+        self.first, self.second = first, pyg.SAGEConv(4, 3)
+
+    def forward(self, x, edge_index):
+        return self.second(self.first(x, edge_index).tanh(), edge_index)
+
+
+def models(name, **options):
+    ours, theirs = map(Model, both(name, 6, 4, **options))
+    ours.second = copy.deepcopy(theirs.second)
+    return ours, theirs
+
+
+@each_layer
+def test_gnn_explainer_scores_the_edges_as_with_the_peer(name):
+    (x, edges), masks = inputs_for(name), []
+    for model in models(name):
+        assert geometric.utils.get_num_hops(model) == 2
+        explainer = geometric.explain.Explainer(
+            model,
+            geometric.explain.GNNExplainer(epochs=4),
+            "model",
+            {"mode": "multiclass_classification", "task_level": "node", "return_type": "raw"},
+            edge_mask_type="object",
+        )
+        torch.manual_seed(1)
+        masks.append(explainer(x, edges, index=int(edges[1, 0])).edge_mask)
+    assert masks[0].any()
+    torch.testing.assert_close(*masks)
+
+
+@each_layer
+def test_to_hetero_sums_over_edge_types(name):
+    types = [("word", "follows", "word"), ("word", "governs", "word")]
+    ours, theirs = (pyg.to_hetero(model, (["word"], types)) for model in models(name))
+    ours.load_state_dict(theirs.state_dict())
+    inputs = {"word": torch.randn(9, 6)}, {each: random_edges(9, 20) for each in types}
+    torch.testing.assert_close(ours(*inputs), theirs(*inputs))
+
+
+@pytest.mark.parametrize("make", [gcn.GCNConv, gat.GATConv])
+def test_a_stand_alone_layer_refuses_what_it_cannot_honour(make):
+    class Silent(make):
+        def message(self, x_j):
+            return 0 * x_j
+
+    with pytest.raises(NotImplementedError, match="message"):
+        Silent(6, 4)
+    for name, value in {"aggr": "max", "decomposed_layers": 2, "node_dim": 1, "explain": True}.items():
+        with pytest.raises(NotImplementedError, match=name):
+            make(6, 4, **{name: value})
+        with pytest.raises(NotImplementedError, match=name):
+            setattr(make(6, 4), name, value)
+    with pytest.raises(TypeError, match="head"):
+        make(6, 4, head=2)
+
+
+def test_the_layers_stand_alone_where_the_peer_fails_to_import(tmp_path):
+    (tmp_path / "torch_geometric.py").write_text("import torch; torch.jit.gone")
+    script = f"""
+import sys, torch
+sys.path.insert(0, {str(tmp_path)!r})
+from pygraphnlp.nn import GATConv, GCNConv, gat, gcn
+assert GCNConv is gcn.GCNConv and GATConv is gat.GATConv
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)
