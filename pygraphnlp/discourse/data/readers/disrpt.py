@@ -5,11 +5,11 @@ from pathlib import Path
 
 from ....tasks.files import read_text
 from ....tasks.records import located
+from ....tasks.tables import Table
 from ..relations import Relation
 from . import conllu
 from .connectives import Connectives, token_indices, token_ranges
 from .request import MOST_BYTES, Request, in_text_order
-from .tables import Table
 
 _GAP = "<*>"
 _LABEL_COLUMNS = ("origlabel", "label")

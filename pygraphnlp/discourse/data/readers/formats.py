@@ -6,10 +6,10 @@ from pathlib import Path
 
 from ....tasks.files import read_text
 from ....tasks.records import filled_lines, json_objects
+from ....tasks.tables import Table
 from ..relations import Relation
 from . import conll16, conllu, disrpt, pdtb2, pdtb3, plain
 from .request import MOST_BYTES, RELATION_TYPES, Request
-from .tables import Table
 
 _PIPES = {pdtb2.COLUMNS: pdtb2.read_pipes, pdtb3.COLUMNS: pdtb3.read_pipes}
 _LANDMARKS = ("unit1txt", "arg1rawtext", "arg1")

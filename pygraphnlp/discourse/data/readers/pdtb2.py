@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ....tasks.records import filled_lines, located
+from ....tasks.tables import Table
 from ..relations import Relation
 from .request import Request, in_text_order
-from .tables import Table
 
 COLUMNS = 48
 

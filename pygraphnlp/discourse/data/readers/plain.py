@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from ....tasks.records import located
+from ....tasks.tables import Table, column_name
 from ..relations import Relation
 from .request import Request
-from .tables import Table, column_name
 
 _LABEL_COLUMNS = ("label", "labels", "sense", "senses")
 

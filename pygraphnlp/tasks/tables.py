@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ....tasks.records import filled_lines, located
+from .records import filled_lines, located
 
 _DELIMITERS = "\t,;|"
 _LINES_ABOVE_HEADER = 10
