@@ -13,15 +13,18 @@ def _setting(text: str) -> tuple[str, str]:
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:
+    """Adds `--device`."""
     parser.add_argument("--device", choices=("cpu", "cuda"), help="default: the GPU if there is one")
 
 
 def add_outputs(parser: argparse.ArgumentParser) -> None:
+    """Adds `--output` and `--html`, for a command that predicts."""
     parser.add_argument("--output", type=Path, metavar="FILE.jsonl", help="write JSON lines, not a table")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write a report")
 
 
 def add_training(parser: argparse.ArgumentParser) -> None:
+    """Adds the options of `train` that do not name its data."""
     parser.add_argument("--output", type=Path, required=True, metavar="DIR", help="the model folder to write")
     parser.add_argument("--preset", default="default", metavar="NAME", help="default, or paper")
     parser.add_argument("--encoder", metavar="NAME", help="a Hugging Face name or folder, for the preset's")
@@ -36,7 +39,7 @@ def add_training(parser: argparse.ArgumentParser) -> None:
     )
     existing = parser.add_mutually_exclusive_group()
     existing.add_argument("--resume", action="store_true", help="continue the run in DIR, or else begin it")
-    existing.add_argument("--overwrite", action="store_true", help="replace the model in DIR")
+    existing.add_argument("--overwrite", action="store_true", help="replace the model in DIR, once this run ends")
     add_device(parser)
 
 

@@ -14,6 +14,7 @@ def plain(text: str) -> Text:
 
 
 def score_table(rows: Mapping[str, Mapping[str, Any]]) -> Table:
+    """A table with a row for each name in `rows`, from its "precision", "recall", "f1" and "gold"."""
     table = Table("", box=box.SIMPLE)
     for heading in ("Precision", "Recall", "F1", "Gold"):
         table.add_column(heading, justify="right")

@@ -4,6 +4,7 @@ import torch
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:
+    """`device`, or if that is None, the GPU if there is one."""
     chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     if chosen.type == "cuda" and not torch.cuda.is_available():
         raise ValueError("this torch sees no CUDA device: use the CPU")
@@ -20,6 +21,7 @@ def _uses_bfloat16(device: torch.device, precision: str) -> bool:
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:
+    """The context in which a model runs in `precision`: "fp32", "bf16" or "auto"."""
     return torch.autocast(device.type, torch.bfloat16, enabled=_uses_bfloat16(device, precision))
 
 

@@ -2,11 +2,10 @@
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +15,51 @@ from torch import Tensor, nn
 from .files import read_bytes
 from .writing import draft_of, publish, write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG = "config.json"
 MOST_CONFIG_BYTES = 10_000_000
 
 _PART_FILE = re.compile(r"([a-z_]+)-([0-9a-f]{16})\.(json|safetensors)")
 
 
+@dataclass(frozen=True)
+class Pin:
+    """Which encoder a model was trained with.
+
+    Attributes:
+        revision: Its commit on the hub, or None for a folder.
+        weights: A digest of its weights, or None if the model's own replace them all.
+        tokenizer: A digest of its tokenizer.
+    """
+
+    revision: str | None
+    weights: str | None
+    tokenizer: str
+
+    def difference(self, found: "Pin") -> str | None:
+        """What `found` has otherwise, "weights" or "tokenizer", or None if it will serve."""
+        if self.weights not in (None, found.weights):
+            return "weights"
+        return None if self.tokenizer == found.tokenizer else "tokenizer"
+
+
 @dataclass
 class SavedModel:
+    """What a model folder holds.
+
+    Attributes:
+        task: The command that the model serves.
+        config: Its settings.
+        parts: By name: a mapping of tensors, or anything that JSON can hold.
+        scores: Figures to record.
+        encoders: From `encoders.pins_of`, and for `encoders.pinned`. Format 1 has none.
+    """
+
     task: str
     config: dict[str, Any]
     parts: dict[str, Any]
-    """By name: a mapping of tensors, or anything that JSON can hold."""
     scores: dict[str, Any] = field(default_factory=dict)
+    encoders: dict[str, Pin] = field(default_factory=dict)
 
 
 def _draft_tensors(draft: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
@@ -45,10 +75,7 @@ def _draft_tensors(draft: Path, tensors: Mapping[str, Tensor], metadata: dict[st
     try:
         safetensors.torch.save_file(own, draft, metadata)
     except safetensors.SafetensorError as error:
-        if not (code := re.search(r"os error (\d+)|Os \{ code: (\d+)", str(error))):
-            raise
-        number = int(code[1] or code[2])  # such as that of a full disk
-        raise OSError(number, os.strerror(number)) from None
+        raise OSError(str(error)) from None  # such as a full disk
     draft.chmod(mode)  # safetensors leaves its file readable by the owner alone
 
 
@@ -91,7 +118,7 @@ def _load_part(path: Path) -> Any:
         raise ValueError(f"{path} is damaged: {error}") from None
 
 
-def _read_config(folder: Path, task: str) -> dict[str, Any]:
+def _read_config(folder: Path, task: str | None) -> dict[str, Any]:
     path = folder / CONFIG
     if not path.is_file():
         raise FileNotFoundError(f"{folder} is not a model folder: it has no {CONFIG}")
@@ -109,9 +136,44 @@ def _read_config(folder: Path, task: str) -> dict[str, Any]:
     for key, kind in {"task": str, "config": dict, "files": list, "scores": dict}.items():
         if not isinstance(config.get(key), kind):
             raise ValueError(f"{path} is damaged: {key!r} is missing or of the wrong type")
-    if config["task"] != task:
+    if task not in (None, config["task"]):
         raise ValueError(f"{folder} holds a model for `{config['task']}`, not for `{task}`")
     return config
+
+
+def _read_pins(folder: Path, pins: Any) -> dict[str, Pin]:
+    def pin(record: Any) -> Pin:
+        match record:
+            case {
+                "revision": str() | None as revision,
+                "weights": str() | None as weights,
+                "tokenizer": str(tokenizer),
+            }:
+                if revision is None or re.fullmatch("[0-9a-f]+", revision):
+                    return Pin(revision, weights, tokenizer)
+        raise damaged
+
+    damaged = ValueError(f"{folder / CONFIG} is damaged: each of 'encoders' needs a revision, weights and a tokenizer")
+    if not isinstance(pins, dict):
+        raise damaged
+    return {name: pin(record) for name, record in pins.items()}
+
+
+def check_writable(folder: Path) -> None:
+    """Refuses a folder whose config.json is another program's, such as an encoder's, since saving would replace it."""
+    path = folder / CONFIG
+    if not path.exists():
+        return
+    try:
+        config = json.loads(read_bytes(path, MOST_CONFIG_BYTES))
+        is_ours = isinstance(config, dict) and {"format_version", "task", "files"} <= config.keys()
+    except (ValueError, RecursionError):
+        is_ours = any(_PART_FILE.fullmatch(other.name) for other in folder.iterdir())
+    if not is_ours:
+        raise ValueError(
+            f"{path} is not that of a pygraphnlp model, and saving one would destroy it: "
+            "--output must name another folder"
+        )
 
 
 def read_settings(folder: Path, task: str) -> dict[str, Any]:
@@ -129,23 +191,55 @@ def interpreting(folder: Path) -> Iterator[None]:
 
 
 def save(folder: Path, model: SavedModel) -> None:
-    """Parts are named by their content, so replacing the config switches models in one step."""
+    """Writes a model. Parts are named by their content, so replacing the config switches models in one step.
+
+    Args:
+        folder: Made if it is missing. A model that it holds is replaced, and other files stay.
+        model: What to write.
+    """
+    check_writable(folder)
     folder.mkdir(parents=True, exist_ok=True)
     files = [_save_part(folder, name, part) for name, part in model.parts.items()]
     config = {
         "format_version": FORMAT_VERSION,
         "task": model.task,
         "config": model.config,
+        "encoders": {name: asdict(pin) for name, pin in model.encoders.items()},
         "files": files,
         "scores": model.scores,
     }
     write_atomically(folder / CONFIG, (json.dumps(config, indent=2) + "\n").encode())
+    _remove_other_parts(folder, files)
+
+
+def move(source: Path, folder: Path) -> None:
+    """Replaces the model in `folder` with that in `source`, on the same disk. If interrupted, it can be repeated."""
+    if not (source / CONFIG).exists():
+        return
+    files = _read_config(source, None)["files"]
+    for name in (*files, CONFIG):
+        if (source / name).exists():
+            publish(source / name, folder / name)
+    _remove_other_parts(folder, files)
+
+
+def _remove_other_parts(folder: Path, files: list[str]) -> None:
     for path in folder.iterdir():
         if _PART_FILE.fullmatch(path.name) and path.name not in files:
             path.unlink()
 
 
 def load(folder: Path, task: str, needs: tuple[str, ...] = ("weights",)) -> SavedModel:
+    """Reads a model of any format up to this release's, and checks each file's digest.
+
+    Args:
+        folder: What `save` wrote.
+        task: The command that the model must serve.
+        needs: The parts that it must have.
+
+    Returns:
+        The model, whose tensors map their files.
+    """
     config = _read_config(folder, task)
     parts = {}
     for name in config["files"]:
@@ -161,7 +255,7 @@ def load(folder: Path, task: str, needs: tuple[str, ...] = ("weights",)) -> Save
         raise ValueError(f"{folder} is incomplete: it has no {missing[0]}")
     if "weights" in parts and not _is_tensors(parts["weights"]):
         raise ValueError(f"{folder} is damaged: its weights are not tensors")
-    return SavedModel(task, config["config"], parts, config["scores"])
+    return SavedModel(task, config["config"], parts, config["scores"], _read_pins(folder, config.get("encoders", {})))
 
 
 def own_weights(model: nn.Module) -> dict[str, Tensor]:
@@ -175,6 +269,7 @@ def own_weights(model: nn.Module) -> dict[str, Tensor]:
 
 
 def load_own_weights(model: nn.Module, weights: Mapping[str, Tensor], source: Path) -> None:
+    """Loads what `own_weights` gave into `model`, or blames `source` if a name or a shape differs."""
     expected = {name: tensor.shape for name, tensor in own_weights(model).items()}
     found = {name: tensor.shape for name, tensor in weights.items()}
     if differing := sorted({name for name, _ in expected.items() ^ found.items()}):

@@ -18,11 +18,13 @@ Precision = Literal["fp32", "bf16", "auto"]
 
 
 class Settings(BaseModel):
+    """Immutable, and with no setting but those declared."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @classmethod
     def read(cls, values: Mapping[str, Any]) -> Self:
-        """Values may be text, as on a command line."""
+        """Settings from `values`, which may be text, as on a command line. A ValueError names the first bad one."""
         try:
             return cls.model_validate(values)
         except ValidationError as error:
@@ -34,6 +36,7 @@ class Settings(BaseModel):
             raise ValueError(f"setting {name}={first['input']!r}: {cause}" if name else cause) from None
 
     def changed(self, **changes: Any) -> Self:
+        """A checked copy with `changes`."""
         return self.read(self.model_dump() | changes)
 
 
@@ -41,6 +44,8 @@ class TrainingSettings(Settings):
     """Each task's config extends this."""
 
     PRESETS: ClassVar[dict[str, dict[str, Any]]] = {"default": {}}
+    IMPLIED: ClassVar[dict[str, Any]] = {"pass_size": None, "batches_sorted_together": 12}
+    """Checkpoints from before a setting existed were trained with this value, so it is no part of a run's identity."""
 
     epochs: PositiveInt = 10
     batch_size: PositiveInt = 16
@@ -63,6 +68,7 @@ class TrainingSettings(Settings):
 
     @classmethod
     def of(cls, preset: str = "default", changes: Mapping[str, Any] | None = None) -> Self:
+        """One of `PRESETS`, with `changes`."""
         if preset not in cls.PRESETS:
             raise ValueError(f"no preset is called {preset!r}: use {' or '.join(cls.PRESETS)}")
         return cls.read({**cls.PRESETS[preset], **(changes or {})})

@@ -5,6 +5,7 @@ import hashlib
 import json
 import math
 import random
+import shutil
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -25,13 +26,14 @@ from tqdm import tqdm
 from . import model_folder
 from .batching import by_length
 from .devices import autocast, choose_device
+from .encoders import pins_of
 from .settings import TrainingSettings
 
 CHECKPOINT = "checkpoint.safetensors"
+REPLACEMENT = ".replacement"
+"""The subfolder of a run that will overwrite a model, until the run ends."""
 SECONDS_BETWEEN_CHECKPOINTS = 600
 
-# Checkpoints from before a setting existed were trained with this value, so it is no part of a run's identity.
-_IMPLIED = [("pass_size", None), ("batches_sorted_together", 12)]
 # All but cuDNN's, which torch prefers on some GPUs, and which now and then gives NaN gradients in bfloat16.
 _ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -40,6 +42,8 @@ Example = TypeVar("Example")
 
 @dataclass
 class Progress:
+    """How far a run has come, and the epoch that its folder holds."""
+
     step: int = 0
     best_score: float = -math.inf
     best_epoch: int = 0
@@ -70,12 +74,23 @@ def _make_optimizer(model: nn.Module, settings: TrainingSettings) -> torch.optim
     )
 
 
+def _encoder_digests(model: nn.Module) -> str:
+    return json.dumps({name: [pin.weights, pin.tokenizer] for name, pin in pins_of(model).items()}, sort_keys=True)
+
+
 class Trainer:
     """One run, which writes to `folder`. Make it before the model, as it seeds the model's first weights.
 
-    `identity` is whatever else must stay the same for `resume`, such as the data, as JSON. Each step's batch,
-    learning rate and random numbers follow from the seed and the step's number, so a resumed run ends where
-    an unbroken one does.
+    Each step's batch, learning rate and random numbers follow from the seed and the step's number, so a resumed run
+    ends where an unbroken one does.
+
+    Args:
+        folder: The model folder to write.
+        settings: How to train.
+        identity: Whatever else must stay the same for `resume`, such as the data, as JSON.
+        resume: Continue from the folder's checkpoint, if it has one.
+        overwrite: Replace the folder's model, which stays as it is until this run ends.
+        device: By default, the GPU if there is one.
     """
 
     def __init__(
@@ -88,18 +103,29 @@ class Trainer:
         device: str | None = None,
     ) -> None:
         self.folder, self.settings = folder, settings
-        self._checkpoint = folder / CHECKPOINT
-        chosen = {name: value for name, value in settings.model_dump().items() if (name, value) not in _IMPLIED}
+        chosen = dict(item for item in settings.model_dump().items() if item not in settings.IMPLIED.items())
         described = json.dumps([chosen, identity], sort_keys=True)
         self._identity = hashlib.sha256(described.encode()).hexdigest()
-        self._resumes = resume and self._checkpoint.exists()
+        model_folder.check_writable(folder)
+        resumable = [place for place in (folder / REPLACEMENT, folder) if (place / CHECKPOINT).exists()]
+        is_taken = bool(resumable) or (folder / model_folder.CONFIG).exists()
+        self._resumes = resume and bool(resumable)
         if self._resumes:
-            self._read_progress()  # refuses another run's checkpoint before any slow preparation
-        elif not overwrite and (self._checkpoint.exists() or (folder / model_folder.CONFIG).exists()):
-            advice = "--resume to continue its run, " if self._checkpoint.exists() else ""
+            own = [place for place in resumable if self._read_metadata(place).get("identity") == self._identity]
+            if not own:
+                raise ValueError(
+                    f"{resumable[0] / CHECKPOINT} comes from other settings or data: "
+                    "resume with the command that began it"
+                )
+            self._workplace = own[0]
+        elif is_taken and not overwrite:
+            advice = "--resume to continue its run, " if resumable else ""
             raise FileExistsError(
                 f"{folder} already holds a model: pass {advice}--overwrite to replace it, or another --output"
             )
+        else:
+            self._workplace = folder / REPLACEMENT if is_taken else folder
+        self._checkpoint = self._workplace / CHECKPOINT
         folder.mkdir(parents=True, exist_ok=True)
         self.accelerator = Accelerator(
             cpu=choose_device(device).type == "cpu",
@@ -114,6 +140,7 @@ class Trainer:
         set_seed(settings.seed)
 
     def autocast(self) -> torch.autocast:
+        """The context in which the model runs in the settings' precision."""
         return autocast(self.device, self.settings.precision)
 
     def progress_bar(self, description: str, total: int, initial: int = 0) -> tqdm:
@@ -122,6 +149,7 @@ class Trainer:
         return tqdm(desc=description, total=total, initial=initial, leave=False, disable=hidden)
 
     def log(self, message: str) -> None:
+        """Prints to standard error, from the first process only."""
         if self.accelerator.is_main_process:
             tqdm.write(message, sys.stderr)
 
@@ -133,7 +161,15 @@ class Trainer:
         size: Callable[[Example], int],
         **changes: Any,
     ) -> None:
-        """Trains a part of the model with `changes` to the settings. A resumed run repeats this."""
+        """Trains a part of the model. A resumed run repeats this.
+
+        Args:
+            name: For the log.
+            model: Takes a list of examples, and returns their mean loss.
+            examples: What to learn from.
+            size: An example's length, for batching.
+            **changes: To the settings.
+        """
         run = _Run(self, model, examples, size, self.settings.changed(**changes))
         for epoch in range(1, run.settings.epochs + 1):
             self.log(f"{name}, epoch {epoch}: loss {run.finish_epoch(Progress((epoch - 1) * run.steps)):.4f}")
@@ -147,26 +183,64 @@ class Trainer:
         evaluate: Callable[[], tuple[float, dict[str, Any]]],
         export: Callable[[], model_folder.SavedModel],
     ) -> Progress:
-        """Trains `model`, which takes a list of examples and returns their mean loss.
+        """Trains the model, and writes its folder.
 
-        After each epoch `evaluate` gives a score, higher being better, and figures to record. The folder
-        keeps what `export` gave at the best score. Parameters under `model.encoder` have their own learning
-        rate.
+        Args:
+            model: Takes a list of examples, and returns their mean loss. Parameters under `model.encoder` have their
+                own learning rate.
+            examples: What to learn from.
+            size: An example's length, for batching.
+            evaluate: After each epoch, gives a score, higher being better, and figures to record.
+            export: Gives what the folder keeps, at the best score.
+
+        Returns:
+            Where the run ended.
         """
+        run = _Run(self, model, examples, size, self.settings)
+        progress = self._restore(run) if self._resumes else self._begin(run)
+        replaces = self._workplace != self.folder
+        try:
+            self._finish(run, progress, evaluate, export)
+        except BaseException as error:
+            if replaces:
+                error.add_note(f"{self.folder} still holds its earlier model")
+            if isinstance(error, KeyboardInterrupt):
+                error.add_note(f"--resume continues from the last checkpoint in {self.folder}")
+            raise
+        self.accelerator.wait_for_everyone()
+        if replaces and self.accelerator.is_main_process:
+            model_folder.move(self._workplace, self.folder)
+            self._checkpoint.replace(self.folder / CHECKPOINT)
+            shutil.rmtree(self._workplace)
+        self.log(f"{self.folder} holds epoch {progress.best_epoch}, with dev {progress.best_score:.2f}")
+        self.accelerator.wait_for_everyone()
+        self.accelerator.end_training()
+        return progress
+
+    def _begin(self, run: "_Run") -> Progress:
+        if self._workplace != self.folder and self.accelerator.is_main_process:
+            shutil.rmtree(self._workplace, ignore_errors=True)
+            self._workplace.mkdir()
+        # At once, so that the folder never holds a model of this run with no checkpoint to resume.
+        self._save_checkpoint(run, progress := Progress())
+        return progress
+
+    def _finish(
+        self,
+        run: "_Run",
+        progress: Progress,
+        evaluate: Callable[[], tuple[float, dict[str, Any]]],
+        export: Callable[[], model_folder.SavedModel],
+    ) -> None:
         settings = self.settings
-        run = _Run(self, model, examples, size, settings)
-        progress = self._restore(run) if self._resumes else Progress()
-        if not self._resumes:
-            # At once, so that the folder never holds a model of this run with no checkpoint to resume.
-            self._save_checkpoint(run, progress)
         processes = self.accelerator.num_processes
         place = f"{self.device.type}, in {processes} processes" if processes > 1 else self.device.type
-        self.log(f"training on {len(examples):,} examples, on {place}")
+        self.log(f"training on {len(run.examples):,} examples, on {place}")
         while not progress.finished:
             started = time.monotonic()
             loss = run.finish_epoch(progress, lambda: self._save_checkpoint(run, progress))
             epoch = progress.step // run.steps
-            model.eval()
+            run.model.eval()
             score, figures = 0.0, dict[str, Any]()
             if self.accelerator.is_main_process:
                 with torch.no_grad():
@@ -175,16 +249,12 @@ class Trainer:
             if score > progress.best_score or not settings.keep_best:
                 progress.best_score, progress.best_epoch = score, epoch
                 if self.accelerator.is_main_process:
-                    scores = {"epoch": epoch, **figures}
-                    model_folder.save(self.folder, dataclasses.replace(export(), scores=scores))
+                    scores, pins = {"epoch": epoch, **figures}, pins_of(run.model)
+                    model_folder.save(self._workplace, dataclasses.replace(export(), scores=scores, encoders=pins))
             progress.finished = epoch == settings.epochs or epoch - progress.best_epoch >= settings.patience
             self._save_checkpoint(run, progress)
             seconds = time.monotonic() - started
             self.log(f"epoch {epoch}/{settings.epochs}: loss {loss:.3f}, dev {score:.2f}, {seconds:.0f} s")
-        self.log(f"{self.folder} holds epoch {progress.best_epoch}, with dev {progress.best_score:.2f}")
-        self.accelerator.wait_for_everyone()
-        self.accelerator.end_training()
-        return progress
 
     def _save_checkpoint(self, run: "_Run", progress: Progress) -> None:
         if not self.accelerator.is_main_process:
@@ -193,21 +263,23 @@ class Trainer:
         for index, state in run.optimizer.state_dict()["state"].items():
             tensors |= {f"{index}/{name}": value for name, value in state.items()}
         metadata = {"identity": self._identity, "progress": json.dumps(dataclasses.asdict(progress))}
+        metadata["encoders"] = _encoder_digests(run.model)
         model_folder.write_tensors(self._checkpoint, tensors, metadata)
 
-    def _read_progress(self) -> Progress:
+    @staticmethod
+    def _read_metadata(folder: Path) -> dict[str, str]:
         try:
-            with safe_open(self._checkpoint, "pt") as file:
-                metadata = file.metadata() or {}
+            with safe_open(folder / CHECKPOINT, "pt") as file:
+                return file.metadata() or {}
         except SafetensorError as error:
-            raise ValueError(f"{self._checkpoint} is damaged ({error}): start again with --overwrite") from None
-        if metadata.get("identity") != self._identity:
-            raise ValueError(
-                f"{self._checkpoint} comes from other settings or data: resume with the command that began it"
-            )
-        return Progress(**json.loads(metadata["progress"]))
+            raise ValueError(f"{folder / CHECKPOINT} is damaged ({error}): start again with --overwrite") from None
 
     def _restore(self, run: "_Run") -> Progress:
+        metadata = self._read_metadata(self._workplace)
+        if metadata.get("encoders") not in (None, _encoder_digests(run.model)):
+            raise ValueError(
+                f"the encoder has changed since {self._checkpoint} was written: restore it, or pass --overwrite"
+            )
         groups: dict[str, dict[str, torch.Tensor]] = {}
         with safe_open(self._checkpoint, "pt") as file:
             for key in file.keys():  # noqa: SIM118 (not a mapping)
@@ -216,7 +288,7 @@ class Trainer:
         model_folder.load_own_weights(run.model, groups.pop("model"), self._checkpoint)
         state = {int(index): tensors for index, tensors in groups.items()}
         run.optimizer.load_state_dict({**run.optimizer.state_dict(), "state": state})
-        progress = self._read_progress()
+        progress = Progress(**json.loads(metadata["progress"]))
         self.log(f"resuming after step {progress.step}")
         return progress
 

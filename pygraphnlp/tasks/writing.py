@@ -1,10 +1,13 @@
 """Writing files so that a failure loses nothing. This needs only the base install."""
 
+import itertools
+import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 
 @contextmanager
@@ -22,7 +25,8 @@ def draft_of(path: Path) -> Iterator[Path]:
         folder.mkdir()
         yield folder / path.name
     except OSError as error:
-        raise OSError(error.errno, f"cannot write {path}: {error.strerror or error}") from None
+        message = f"cannot write {path}: {error.strerror or error}"
+        raise (OSError(error.errno, message) if error.errno else OSError(message)) from None
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -37,13 +41,19 @@ def publish(draft: Path, path: Path) -> None:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Whatever interrupts this, `path` holds either what it held before or all of `content`."""
     with draft_of(path) as draft:
         draft.write_bytes(content)
         publish(draft, path)
 
 
 def check_outputs(outputs: list[Path | None], inputs: list[Path]) -> None:
-    """Before the slow work, so that it is not lost, and so that no input is overwritten."""
+    """Refuses, before the slow work, an output that cannot be written or that would replace an input.
+
+    Args:
+        outputs: The files to write, with None for each that the user did not ask for.
+        inputs: The files that are read.
+    """
     taken = list(inputs)
     for path in filter(None, outputs):
         if path.is_dir() or not path.parent.is_dir():
@@ -58,13 +68,65 @@ def check_outputs(outputs: list[Path | None], inputs: list[Path]) -> None:
 
 
 def write_output(path: Path, text: str) -> None:
-    """To a path that the user named, which may be a link, a pipe or /dev/stdout."""
+    """Writes `text` as UTF-8 to a path that the user named, which may be a link, a pipe or /dev/stdout."""
     content = text.encode(errors="replace")  # JSON input may hold lone surrogates
     if _is_stream(path):
         with path.open("ab") as stream:
             stream.write(content)
     else:
         write_atomically(path.resolve() if path.is_symlink() else path, content)
+
+
+@contextmanager
+def json_lines_to(path: Path) -> Iterator[Callable[[Any], None]]:
+    """Writes results as they finish, so that an interruption loses none of them.
+
+    They go to `path` with ".partial" added, which becomes `path` at the end, so a file called `path` is always whole.
+    Whatever interrupts the work gains a note that says where the finished results are.
+
+    Args:
+        path: A file, a link, a pipe or /dev/stdout.
+
+    Yields:
+        A function that writes one result, as a line of JSON.
+    """
+    is_stream = _is_stream(path)
+    target = path.resolve() if path.is_symlink() and not is_stream else path
+    draft = path if is_stream else _unused_name(target)
+    count = size = 0
+
+    def write(result: Any) -> None:
+        nonlocal count, size
+        line = (json.dumps(result) + "\n").encode()
+        rest = memoryview(line)
+        while rest:
+            rest = rest[file.write(rest) :]
+        count, size = count + 1, size + len(line)
+
+    with draft.open("ab" if is_stream else "xb", buffering=0) as file:
+        if is_stream:
+            yield write
+            return
+        try:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield write
+        except BaseException as error:
+            file.truncate(size)  # a full disk leaves half a line
+            if count:
+                error.add_note(
+                    f"the first {count:,} results are in {draft}" if count > 1 else f"one result is in {draft}"
+                )
+            else:
+                draft.unlink()
+            raise
+    publish(draft, target)
+
+
+def _unused_name(path: Path) -> Path:
+    """What an earlier run kept is not overwritten."""
+    names = (path.with_name(f"{path.name[:200]}.partial{number or ''}") for number in itertools.count())
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def _is_stream(path: Path) -> bool:

@@ -83,7 +83,8 @@ def test_a_truncated_or_missing_file_is_named(folder, name):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 2}, "format 2.*upgrade"),
+        ({"format_version": 3}, "format 3.*upgrade"),
+        ({"encoders": {"a": {"revision": "../b", "weights": None, "tokenizer": "c"}}}, "needs a revision"),
         ({"format_version": None}, "not a pygraphnlp model"),
         ({"task": "other"}, "for `other`, not for `task`"),
         ({"config": []}, "'config' is missing or of the wrong type"),

@@ -117,6 +117,32 @@ def test_a_model_is_replaced_only_when_asked(tmp_path):
     assert contents(tmp_path) != before
 
 
+def test_the_old_model_stays_until_the_run_that_overwrites_it_ends(tmp_path):
+    run(tmp_path / "whole", seed=1)
+    run(folder := tmp_path / "reused")
+    before = contents(folder)
+    with pytest.raises(ValueError, match="diverged") as failure:
+        run(folder, overwrite=True, learning_rate=1e30)
+    assert failure.value.__notes__ == [f"{folder} still holds its earlier model"]
+    with pytest.raises(Killed):
+        run(folder, overwrite=True, seed=1, steps_to_live=6)  # in its second epoch
+    run(folder, resume=True, steps_to_live=0)  # the first run is still there, and finished
+    assert contents(folder) == before and model_folder.load(folder, "toy").scores["epoch"]
+    model, _ = run(folder, resume=True, seed=1)
+    assert model.steps_to_live == -9
+    assert contents(folder) == contents(tmp_path / "whole")
+    assert {path.name for path in folder.iterdir()} == {path.name for path in (tmp_path / "whole").iterdir()}
+
+
+@pytest.mark.parametrize("text", ['{"model_type": "bert"}', '{"format_version": 1}', "// not JSON"])
+@pytest.mark.parametrize("flags", [{}, {"overwrite": True}, {"resume": True}])
+def test_another_programs_config_is_never_replaced(tmp_path, text, flags):
+    (tmp_path / "config.json").write_text(text)
+    with pytest.raises(ValueError, match="not that of a pygraphnlp model"):
+        run(tmp_path, **flags)
+    assert [path.read_text() for path in tmp_path.iterdir()] == [text]
+
+
 def test_mixed_precision_keeps_float32_weights(tmp_path):
     model, _ = run(tmp_path, scores=[1, 2, 3], precision="bf16")
     assert model.dtypes == {torch.bfloat16} and model.encoder.weight.dtype == torch.float32

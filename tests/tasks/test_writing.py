@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from pygraphnlp.tasks.writing import check_outputs, write_output
+from pygraphnlp import cli
+from pygraphnlp.tasks.writing import check_outputs, json_lines_to, write_output
 
 
 @contextmanager
@@ -52,6 +53,36 @@ def test_a_pipe_is_written_to():
     os.close(sink)
     with os.fdopen(source) as file:
         assert file.read() == "new"
+
+
+def test_results_are_on_disk_as_they_finish_and_replace_the_old_file_at_the_end(old):
+    with json_lines_to(old) as write:
+        write({"id": 1})
+        assert old.with_name("out.jsonl.partial").read_text() == '{"id": 1}\n' and old.read_text() == "old"
+    assert old.read_text() == '{"id": 1}\n' and list(old.parent.iterdir()) == [old]
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, MemoryError, RuntimeError("no memory\nframe #0")])
+def test_an_interrupted_command_says_in_one_line_where_its_results_are(old, monkeypatch, capsys, failure):
+    def work(options):
+        with json_lines_to(old) as write:
+            write(1), write(2)
+            raise failure
+
+    monkeypatch.setattr(cli, "_info", work)
+    for kept in ("out.jsonl.partial", "out.jsonl.partial1"):
+        with pytest.raises(SystemExit) as stop:
+            cli.main(["info"])
+        [line] = (capsys.readouterr().err or stop.value.code).splitlines()
+        assert line.endswith(f"the first 2 results are in {old.with_name(kept)}") and stop.value.code
+        assert old.with_name(kept).read_text() == "1\n2\n" and old.read_text() == "old"
+
+
+def test_a_full_disk_leaves_whole_lines_or_no_file(old):
+    for room, kept in ((2, []), (6, ["100\n"])):
+        with files_limited_to(room), pytest.raises(OSError, match="too large"), json_lines_to(old) as write:
+            write(100), write(200)
+        assert [path.read_text() for path in old.parent.glob("*.partial")] == kept
 
 
 def test_an_output_may_not_be_an_input_or_another_output(old):
