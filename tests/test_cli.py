@@ -60,7 +60,7 @@ def test_demo_takes_any_text(demo, tmp_path, text):
     ("content", "message"),
     [
         (b" \n", "holds no text"),
-        ("Good.".encode("utf-16"), "not UTF-8"),
+        (b"%PDF-1.7", "is a PDF"),
         ("Good.".encode("utf-16-le"), "not UTF-8"),
         (b"Too many. " * (MOST_SENTENCES + 1), "2,001 sentences"),
         (b"a" * (MOST_BYTES + 1), "over the limit"),

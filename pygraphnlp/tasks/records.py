@@ -12,11 +12,13 @@ MOST_PARAGRAPH_LINES = 100_000
 Line = tuple[int, str]
 
 _FILLED_LINE = re.compile(r"^[^\S\n]*+\S.*", re.MULTILINE)
+_JSON_START = re.compile(r"""\s*+(\[\s*+)?(\{\s*+["'}]|\]\s*+$)""")
+_JSON_TOKEN = re.compile(r"[^\s,]")
 
 
 @contextmanager
 def located(path: Path, line: int) -> Iterator[None]:
-    """Gives a place to the errors raised inside."""
+    """Puts `path` and `line` before the message of a ValueError raised inside."""
     try:
         yield
     except (ValueError, RecursionError) as error:
@@ -46,16 +48,41 @@ def paragraphs(path: Path, text: str) -> Iterator[list[Line]]:
         yield run
 
 
+def is_json(path: Path, text: str) -> bool:
+    """Whether a file is named or starts as JSON objects do. A title such as "[Draft] pairs" does not."""
+    return path.suffix.lower() in (".json", ".jsonl") or bool(_JSON_START.match(text))
+
+
 def json_objects(path: Path, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """JSON lines, each with its number."""
-    for number, line in filled_lines(text):
+    """Reads JSON lines, or objects of several lines each, or an array of objects.
+
+    Args:
+        path: The file, for messages.
+        text: Its text.
+
+    Yields:
+        The number of each object's first line, and the object.
+    """
+    decoder = json.JSONDecoder()
+    number, counted, end, in_array = 1, 0, 0, False
+    while match := _JSON_TOKEN.search(text, end):
+        start, end = match.span()
+        number, counted = number + text.count("\n", counted, start), start
+        if match[0] == ("]" if in_array else "["):
+            in_array = not in_array
+            continue
         with located(path, number):
+            if match[0] not in "{[":
+                found = text[start : start + 20].partition("\n")[0]
+                raise ValueError(f"expected one JSON object on each line, found {found!r}")
             try:
-                item = json.loads(line)
+                item, end = decoder.raw_decode(text, start)
             except json.JSONDecodeError as error:
-                cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-                cause = "remove the array around them" if line.strip() == "[" else cause
+                place = f"column {error.colno}" + (f" of line {error.lineno}" if error.lineno > number else "")
+                cause = f"{error.msg.removesuffix(' at')} at {place}"
                 raise ValueError(f"expected one JSON object on each line: {cause}") from None
             if not isinstance(item, dict):
-                raise ValueError(f"expected one JSON object on each line, found {line.strip()[:20]!r}")
+                raise ValueError("expected one JSON object on each line, found a list")
         yield number, item
+    if in_array:
+        raise ValueError(f"{path}, line {number}: the file ends inside an array, so it may be cut short")

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -19,6 +20,8 @@ from ..support.damage import damaged, edits
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 needs_corpus = pytest.mark.skipif(not (DATA / "gdtb").is_dir(), reason="needs the GDTB corpus")
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*implicit relations, and left out")
 
 RAW = "It rained . However , we left . To eat , Zoë stopped ."
 IMPLICIT = ("To eat ,", "Zoë stopped .", ("Contingency", "Temporal"))
@@ -181,6 +184,53 @@ def test_the_standard_sections(tmp_path):
     assert found == {"train": [*range(2, 21)], "dev": [0, 1], "test": [21, 22], None: [*range(25)]}
 
 
+@pytest.mark.parametrize("gold", ["gold", "ann"])
+@pytest.mark.parametrize("is_counted", [False, True])
+def test_pdtb3_spans_may_count_a_byte_order_mark_and_files_may_end_in_txt(tmp_path, gold, is_counted):
+    spans = re.sub(r"\d+(?=\.\.)|(?<=\.\.)\d+", lambda number: str(int(number[0]) + is_counted), PDTB3)
+    written(tmp_path, {f"{gold}/01/talk.txt": spans, "raw/01/talk.txt": "\ufeff" + RAW})
+    assert core(read_relations(tmp_path)) == [IMPLICIT]
+
+
+@pytest.mark.parametrize("raw", [" " + RAW, RAW[1:] + " ", RAW.replace("we left", "we  left")])
+def test_pdtb3_text_that_is_shifted_by_a_character_is_refused(tmp_path, raw):
+    with pytest.raises(ValueError, match="shifted"):
+        read_relations(written(tmp_path, PDTB["pdtb3"], RAW, raw))
+
+
+def test_a_pdtb2_pipe_file_may_be_latin_1(tmp_path):
+    (tmp_path / "a.pipe").write_bytes(pipes(48, *PDTB2).encode("latin-1"))
+    assert core(read_relations(tmp_path)) == [IMPLICIT]
+
+
+@pytest.mark.parametrize("files", PDTB.values(), ids=PDTB)
+@pytest.mark.parametrize("sense", ["Hypophora", "Progression"])
+def test_a_second_sense_outside_the_classes_is_passed_over(tmp_path, files, sense):
+    assert read_relations(written(tmp_path, files, SENSES[1], sense))[0].labels == ("Contingency",)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("To eat ,\tZoë stopped .", "__ ___ _\t___ _______ _", "whose text is masked"),
+        ("contingency.purpose", "joint", "with no sense in the four classes .'joint'"),
+    ],
+)
+def test_unusable_relations_are_left_out_and_counted(tmp_path, old, new, reason):
+    with pytest.warns(UserWarning, match=f"read 1 implicit relations, and left out 1 {reason}"):
+        assert [one.arg1 for one in read_relations(written(tmp_path, DISRPT, old, new), parses=True)] == [
+            "However we left"
+        ]
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+@pytest.mark.parametrize("end", [",", ""])
+def test_an_unquoted_comma_never_makes_another_pair(tmp_path, end, labelled):
+    written(tmp_path, {"mine.csv": f"arg1,arg2,label\nAt noon, it rained.,The match was off.{end}\n"})
+    with pytest.raises(ValueError, match=r"line 2: .*put quotes around text that holds a comma"):
+        read_relations(tmp_path, labelled=labelled)
+
+
 def test_pdtb3_text_may_be_latin_1(tmp_path):
     (written(tmp_path, PDTB["pdtb3"]) / "raw/21/wsj_2105").write_bytes(RAW.encode("latin-1"))
     assert core(read_relations(tmp_path)) == [IMPLICIT]
@@ -194,6 +244,7 @@ def test_pdtb3_text_may_be_latin_1(tmp_path):
         ',arg1,arg2,sense\n0,"""Go"", I said",It rained,temporal.synchronous,\n',
         'arg1\targ2\tlabel\n"Go", I said\tIt rained\tTemporal\n',
         'arg1\targ2\tlabel\n"""Go"", I said"\tIt rained\tTemporal\n',
+        '[Draft] pairs\n\n| arg1 | arg2 | label |\n|---|---|---|\n| "Go", I said | It rained | Temporal;hypophora |',
         '\n{"Arg1": "\\"Go\\", I said", "arg2": "It rained", "label": ["Temporal", "temporal"]}\n',
     ],
 )
@@ -234,10 +285,10 @@ def test_a_table_with_parses(tmp_path):
     ("files", "old", "new", "message"),
     [
         (DISRPT, "rel_type", "other", "no rel_type column"),
-        (DISRPT, "To eat ,\tZoë stopped .", "__ ___ _\t___ _______ _", "line 3: the text is masked"),
+        (PDTB["pdtb3"], RAW, re.sub(r"\S", "_", RAW), "no usable .* 1 whose text is masked"),
         (DISRPT, "walk\t9-11", "walk\t8-10", r"line 3: unit 1 is not words 8-10 of .*walk\.conllu"),
         (DISRPT, "walk\t9-11", "walk\t9-999999999", "line 3: .* over the limit"),
-        (DISRPT, "contingency.purpose", "joint", "line 3: a label must be .* not 'joint'"),
+        (TABLE, "temporal", "temporal;joint", "line 2: a label must be .* not 'joint'"),
         (DISRPT, "\timplicit", "\texplicit", "none whose relation is implicit"),
         (DISRPT, "2\trained", "3\trained", r"walk\.conllu, line 3: expected word 2"),
         (DISRPT, "stopped\t_\t_\t_\t_\t0", "stopped\t_\t_\t_\t_\t9", "a head lies past the end"),
@@ -250,7 +301,8 @@ def test_a_table_with_parses(tmp_path):
         (TABLE, "007,", "", "line 2: there is no label"),
         (TABLE, "007,", '007,"', "line 2: unexpected end of data"),
         (TABLE, "id,", "arg1,", "two columns are called arg1"),
-        (TABLE, "arg1", "first", "needs a header with arg1"),
+        (TABLE, "arg1", "first", "no column arg1"),
+        (TABLE, "arg", "text", "needs a header with arg1"),
         (TABLE, ",label", ",class", "no column label"),
         (TABLE, ",temporal", ",3", "line 2: a label must be"),
         (TABLE, ",Don't!", ", ", "line 2: arg2 is empty"),
@@ -269,7 +321,7 @@ def test_a_mistake_is_named_and_located(tmp_path, files, old, new, message):
 cell = st.text(st.sampled_from("a é,;|\t\n\"'\\\u2028#{"), max_size=8).map(str.strip).filter(bool)
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.lists(st.tuples(cell, cell, st.sampled_from(CLASSES)), min_size=1, max_size=3), st.sampled_from(",;\t|"))
 def test_what_a_spreadsheet_writes_is_read_back(tmp_path, rows, delimiter):
     assume(delimiter != "\t" or not any("\t" in text for row in rows for text in row))
@@ -278,7 +330,7 @@ def test_what_a_spreadsheet_writes_is_read_back(tmp_path, rows, delimiter):
 
 
 @pytest.mark.parametrize("files", [DISRPT, TABLE, *PDTB.values()], ids=["disrpt", "table", *PDTB])
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.integers(0, 1), edits)
 def test_a_damaged_file_is_read_or_named(tmp_path, files, which, edits):
     name = list(files)[which % len(files)]

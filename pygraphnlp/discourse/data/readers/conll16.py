@@ -34,6 +34,7 @@ def _sentences(argument: dict[str, Any]) -> set[int]:
 def read_objects(
     path: Path, items: Iterable[tuple[int, dict[str, Any]]], request: Request
 ) -> Iterator[tuple[int | None, Relation]]:
+    """The implicit relations among numbered JSON objects, each with its section if it has one."""
     for number, item in items:
         with located(path, number):
             kind, sense = str(item.get("Type", "")), item.get("Sense") or []
@@ -41,6 +42,8 @@ def read_objects(
             if not request.wants(kind, senses):
                 continue
             texts = _text(item, "Arg1"), _text(item, "Arg2")
+            if not request.wants_texts(texts):
+                continue
             first, second = _sentences(item["Arg1"]), _sentences(item["Arg2"])
             connective = item.get("Connective")
             relation = request.relation(

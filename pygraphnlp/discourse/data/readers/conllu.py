@@ -26,6 +26,7 @@ class Trees:
     misc: list[str] = field(default_factory=list)
 
     def extend(self, other: "Trees") -> None:
+        """Appends the words of `other`."""
         self.heads += [head if head is None or head < 0 else head + len(self.words) for head in other.heads]
         self.words += other.words
         self.misc += other.misc
@@ -39,10 +40,12 @@ class Trees:
 
 
 def spelling(pieces: Iterable[str]) -> str:
+    """The text without its white space, which tokenisers move."""
     return "".join("".join(pieces).split())
 
 
 def beside(path: Path, needed: bool = True) -> Path:
+    """The CoNLL-U file of `path`, which must exist if it is `needed`."""
     sibling = path.with_suffix(".conllu")
     if needed and not sibling.is_file():
         raise FileNotFoundError(f"the parses of {path} must be in {sibling}, which is missing")
@@ -83,6 +86,7 @@ def sentences(path: Path, text: str) -> Iterator[tuple[Trees, str]]:
 
 
 def documents(path: Path, text: str) -> dict[str | None, Trees]:
+    """The sentences under each `# newdoc id`, joined. Those before the first are under None."""
     found: dict[str | None, Trees] = {}
     name = None
     for sentence, _ in sentences(path, text):

@@ -24,6 +24,7 @@ def token_ranges(field: str) -> list[range]:
 
 
 def token_indices(field: str) -> list[int]:
+    """The words of `token_ranges`, in order."""
     ranges = token_ranges(field)
     if sum(map(len, ranges)) > MOST_CHARACTERS:
         raise ValueError(f"the spans {field[:40]} are over the limit of {MOST_CHARACTERS:,} tokens")

@@ -72,8 +72,8 @@ def _relation(place: tuple[Path, int], row: dict[str, str], sibling: _Sibling, r
     if not request.wants(kind, [sense]):
         return None
     texts = [_text(row, side) for side in _order(row)]
-    if all(text and not text.strip("_ ") for text in texts):
-        raise ValueError("the text is masked with underscores: restore it with the script that comes with the corpus")
+    if not request.wants_texts(texts):
+        return None
     parses = None
     if request.parses:
         trees = sibling.trees(row)
@@ -90,6 +90,7 @@ def _relation(place: tuple[Path, int], row: dict[str, str], sibling: _Sibling, r
 
 
 def read_table(table: Table, request: Request) -> Iterator[Relation]:
+    """The implicit relations of a `.rels` file."""
     table.require("unit1_txt", "unit2_txt", *(("unit1_toks", "unit2_toks") if request.parses else ()))
     if "reltype" not in table.columns:
         raise ValueError(

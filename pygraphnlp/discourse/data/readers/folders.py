@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 
 SECTION_FOLDER = re.compile(r"[0-9]{2}")
+ANNOTATION_FOLDERS = ("gold", "ann")
+"""Beside `raw`, in PDTB 3's release and in what its annotation tool writes."""
 
 _KINDS = {".rels": "DISRPT", ".pipe": "PDTB"} | dict.fromkeys((".csv", ".tsv", ".json", ".jsonl"), "table")
 
@@ -14,18 +16,20 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _kind(file: Path) -> str | None:
-    if not file.suffix and SECTION_FOLDER.fullmatch(file.absolute().parent.name):
+    folder = file.absolute().parent.name
+    if file.suffix.lower() in ("", ".txt") and (SECTION_FOLDER.fullmatch(folder) or folder in ANNOTATION_FOLDERS):
         return "PDTB"
     return _KINDS.get(file.suffix.lower())
 
 
 def corpus_files(path: Path) -> list[Path]:
-    """Only PDTB's own subfolders are entered, as others tend to be the splits of a corpus."""
+    """The files to read for `path`. Only PDTB's own subfolders are entered, as others tend to be a corpus's splits."""
     if not path.is_dir():
         return [path]
     if (path / "relations.json").is_file():  # CoNLL-2016 keeps other JSON files beside it
         return [path / "relations.json"]
-    entries = _entries(path / "gold" if (path / "gold").is_dir() and (path / "raw").is_dir() else path)
+    annotations = (path / name for name in ANNOTATION_FOLDERS if (path / name).is_dir() and (path / "raw").is_dir())
+    entries = _entries(next(annotations, path))
     folders = [entry for entry in entries if entry.is_dir()]
     entries += [entry for folder in folders if SECTION_FOLDER.fullmatch(folder.name) for entry in _entries(folder)]
     files = [entry for entry in entries if _kind(entry) and not entry.is_dir()]

@@ -22,6 +22,7 @@ Rows = Iterable[tuple[int, dict[str, str]]]
 
 
 def pipe_rows(path: Path, text: str, columns: int) -> Iterator[tuple[int, list[str]]]:
+    """Each line's number and its fields, of which there must be `columns`."""
     for number, line in filled_lines(text):
         if line.count("|") + 1 != columns:
             raise ValueError(f"{path}, line {number}: expected {columns} columns, found {line.count('|') + 1}")
@@ -43,7 +44,7 @@ def _relations(path: Path, rows: Rows, request: Request) -> Iterator[tuple[int, 
     for number, row in rows:
         with located(path, number):
             senses = [row.get(name, "") for name in _SENSES]
-            if not request.wants(row["relation"], senses):
+            if not (request.wants(row["relation"], senses) and request.wants_texts(_texts(row))):
                 continue
             if not re.fullmatch(r"[0-9]{1,2}(\.0)?", row["section"]):  # pandas may have made it a float
                 raise ValueError(f"the section must be a number, not {row['section'][:40]!r}")
@@ -60,11 +61,13 @@ def _relations(path: Path, rows: Rows, request: Request) -> Iterator[tuple[int, 
 
 
 def read_pipes(path: Path, text: str, request: Request) -> Iterator[tuple[int, Relation]]:
+    """The implicit relations of a pipe file, each with its section."""
     rows = pipe_rows(path, text, COLUMNS)
     named = ((number, {name: fields[place] for name, place in _PLACES.items()}) for number, fields in rows)
     return _relations(path, named, request)
 
 
 def read_table(table: Table, request: Request) -> Iterator[tuple[int, Relation]]:
+    """The implicit relations of `pdtb2.csv`, each with its section."""
     table.require("Relation", "Section", "Arg1_RawText", "Arg2_RawText")
     return _relations(table.path, table.rows(), request)

@@ -1,20 +1,20 @@
 """Which of a corpus's relations the caller wants, and how much of each."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..relations import Relation
-from .labels import read_labels
+from .labels import NO_CLASS, read_labels, split_senses
 
 MOST_BYTES = 500_000_000
 
 SECTIONS = {"train": range(2, 21), "dev": range(2), "test": range(21, 23)}
 
-_NO_SENSE = {"entrel", "norel", "hypophora"}
-RELATION_TYPES = {"implicit", "explicit", "altlex", "altlexc", *_NO_SENSE}
+RELATION_TYPES = {"implicit", "explicit", "altlex", "altlexc", *NO_CLASS}
 
 
 def section_of(document: str) -> int | None:
@@ -34,10 +34,14 @@ def in_text_order(arguments: Iterable[str], positions: Sequence[Sequence[Any]]) 
 
 @dataclass
 class Request:
+    """The arguments of `read_relations`, and a tally of what they left out."""
+
     split: str | None
     labelled: bool
     parses: bool
     sections_left_out: set[int] = field(default_factory=set)
+    unusable: Counter[str] = field(default_factory=Counter)
+    """Implicit relations, by the reason."""
 
     def wants_section(self, section: int | None) -> bool:
         """Documents that have no section are in every split."""
@@ -51,9 +55,21 @@ class Request:
         kind = kind.strip().lower()
         if kind not in RELATION_TYPES:
             raise ValueError(f"the relation's type must be Implicit, Explicit or another of PDTB's, not {kind[:40]!r}")
-        if any(sense.strip().lower() in _NO_SENSE for sense in senses):
+        if kind != "implicit":
             return False
-        return kind == "implicit"
+        named = split_senses(senses)
+        if (named and NO_CLASS.issuperset(named)) or (self.labelled and not read_labels(senses)):
+            example = f" ({named[0][:40]!r})" if named else ""
+            self.unusable[f"with no sense in the four classes{example}"] += 1
+            return False
+        return True
+
+    def wants_texts(self, texts: Sequence[str]) -> bool:
+        """Corpora replace the letters of text that they may not share."""
+        if all(text and not text.strip("_ ") for text in texts):
+            self.unusable["whose text is masked with underscores (the corpus has a script to restore it)"] += 1
+            return False
+        return True
 
     def relation(
         self,
@@ -63,6 +79,7 @@ class Request:
         connective: str = "",
         **known: Any,
     ) -> Relation:
+        """Builds one from its file and line, its two texts, and whatever else the source tells."""
         if self.labelled:
             known["labels"] = read_labels(senses)
             known["connective"] = " ".join(connective.lower().split()).strip("_") or None
