@@ -14,6 +14,7 @@ namespace {
 
 Isa isa = Isa::baseline;
 PyObject* torch_thread_count = nullptr;
+bool has_openmp = false;
 // A forked child inherits OpenMP's bookkeeping but not its threads, and would wait for them for ever.
 bool forked = false;
 
@@ -42,21 +43,11 @@ Isa choose_isa(const std::vector<std::string>& supported) {
   throw std::invalid_argument("PYGRAPHNLP_CPU is '" + std::string(wanted) + "', but this processor runs: " + choices);
 }
 
-int usable_threads() {
-#ifdef _OPENMP
-  if (!forked) return py::handle(torch_thread_count)().cast<int>();
-#endif
-  return 1;
-}
+int usable_threads() { return has_openmp && !forked ? py::handle(torch_thread_count)().cast<int>() : 1; }
 
 }  // namespace
 
 Isa chosen_isa() { return isa; }
-
-int& thread_budget() {
-  thread_local int budget = 1;
-  return budget;
-}
 
 KernelScope::KernelScope() {
   thread_budget() = usable_threads();
@@ -69,14 +60,15 @@ PYBIND11_MODULE(_core, module) {
   using namespace pgn;
   TensorReader::get();
   torch_thread_count = py::object(py::module_::import("torch").attr("get_num_threads")).release().ptr();
+  has_openmp = find_openmp();
   pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
   const auto supported = supported_isas();
   isa = choose_isa(supported);
   module.attr("supported_isas") = supported;
   module.attr("isa") = supported[size_t(isa)];
-  module.def("threads", &usable_threads);
-  module.def("forked", [] { return forked; });
+  module.def("threads", &usable_threads, "How many threads a kernel may use: torch's count, or 1 without OpenMP.");
+  module.def("forked", [] { return forked; }, "Whether this process is a forked child, where kernels use one thread.");
 
   bind_crf(module);
   bind_graph(module);

@@ -26,8 +26,9 @@ void for_each_graph(int64_t batch, int64_t graph_cost, Body&& body) {
   const auto run = [&](int64_t begin, int64_t end) {
     for (int64_t graph = begin; graph < end; ++graph) body(graph);
   };
+  constexpr int64_t kCyclesWorthSplitting = 100000;
   const int threads = thread_budget();
-  const bool too_small_to_split = graph_cost < 100000;
+  const bool too_small_to_split = graph_cost < kCyclesWorthSplitting;
   const bool keeps_all_busy = 4 * batch >= 3 * round_up(batch, threads);
   if (keeps_all_busy || too_small_to_split) parallel_for(batch, graph_cost, run);
   else run(0, batch);

@@ -2,11 +2,10 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <cstdint>
-#include <exception>
 #include <memory>
 #include <new>
+#include <type_traits>
 
 namespace pgn {
 
@@ -16,34 +15,27 @@ int& thread_budget();
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
+// Looks for the OpenMP runtime that torch has loaded. Until it is found, the budget must stay at 1.
+bool find_openmp();
+
+// parallel_for's threaded case: calls body(context, begin, end) on several ranges for each of `threads`.
+void run_on_threads(int64_t count, int threads, void (*body)(void*, int64_t, int64_t), void* context);
+
 // Calls body(begin, end) on ranges that cover [0, count). `item_cost` is roughly in CPU cycles. Which thread gets
 // which range varies, so results must not depend on the split. A loop inside another runs serially.
 template <class Body>
 void parallel_for(int64_t count, int64_t item_cost, Body&& body) {
   constexpr double kCyclesWorthAThread = 12000;
-  constexpr int64_t kRangesPerThread = 4;  // evens out ragged batches
   if (count <= 0) return;
-  const int budget = thread_budget();
   const double worth = double(count) * double(item_cost) / kCyclesWorthAThread;
-  const int threads = int(std::min({double(budget), double(count), worth}));
-  if (threads <= 1) return body(int64_t{0}, count);
-
-  const int64_t step = ceil_div(count, threads * kRangesPerThread);
-  std::atomic<int64_t> next{0};
-  std::atomic<bool> failed{false};
-  std::exception_ptr error;
-  // Always the whole team: libgomp ends and restarts threads whenever the team's size changes.
-#pragma omp parallel num_threads(budget)
-  {
-    thread_budget() = 1;
-    try {
-      for (int64_t begin; (begin = next.fetch_add(step)) < count;) body(begin, std::min(count, begin + step));
-    } catch (...) {
-      if (!failed.exchange(true)) error = std::current_exception();
-    }
-  }
-  thread_budget() = budget;
-  if (error) std::rethrow_exception(error);
+  const int threads = int(std::min({double(thread_budget()), double(count), worth}));
+  // One copy of the body serves both cases, which spares the compiler a second.
+  const auto call = [](void* context, int64_t begin, int64_t end) __attribute__((noinline)) {
+    (*static_cast<std::remove_reference_t<Body>*>(context))(begin, end);
+  };
+  void* const context = const_cast<void*>(static_cast<const void*>(&body));
+  if (threads <= 1) call(context, 0, count);
+  else run_on_threads(count, threads, call, context);
 }
 
 // Uninitialised memory on a cache-line boundary.

@@ -9,7 +9,7 @@
 #include <type_traits>
 #include <utility>
 
-#if defined(__x86_64__)
+#if defined(__AVX2__)
 // GCC 12 warns about its own _mm512_undefined_ps.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wuninitialized"
@@ -18,6 +18,8 @@
 #endif
 #include <immintrin.h>
 #pragma GCC diagnostic pop
+#elif defined(__x86_64__)
+#include <emmintrin.h>
 #endif
 
 #ifdef __SANITIZE_ADDRESS__  // instrumenting every inlined copy takes the compiler minutes
@@ -176,11 +178,21 @@ PGN_INLINE V vsqrt(V value) {
   return value;
 }
 
+// Lane i takes lane Index[i] of `a` and `b` laid end to end.
+template <int... Index, class V>
+PGN_INLINE V shuffle_lanes(V a, V b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, Index...);
+#else  // GCC has clang's spelling only from version 12
+  return __builtin_shuffle(a, b, decltype(a < b){Index...});
+#endif
+}
+
 // Lane i takes the value of lane i ^ Distance.
 template <int Distance, class V>
 PGN_INLINE V swap_lanes(V value) {
   return [&]<int... I>(std::integer_sequence<int, I...>) PGN_INLINE_LAMBDA {
-    return __builtin_shufflevector(value, value, (I ^ Distance)...);
+    return shuffle_lanes<(I ^ Distance)...>(value, value);
   }(std::make_integer_sequence<int, kLanes<Lane<V>>>{});
 }
 
@@ -213,15 +225,15 @@ PGN_INLINE void transpose(V (&rows)[Count]) {
     unroll<Count>([&](auto row) PGN_INLINE_LAMBDA {
       constexpr int kRow = decltype(row)::value;
       zipped[kRow] = [&]<int... I>(std::integer_sequence<int, I...>) PGN_INLINE_LAMBDA {
-        return __builtin_shufflevector(rows[kRow / 2], rows[kRow / 2 + kHalf],
-                                       (I / 2 + I % 2 * Count + kRow % 2 * kHalf)...);
+        return shuffle_lanes<(I / 2 + I % 2 * Count + kRow % 2 * kHalf)...>(rows[kRow / 2], rows[kRow / 2 + kHalf]);
       }(std::make_integer_sequence<int, Count>{});
     });
     unroll<Count>([&](auto row) PGN_INLINE_LAMBDA { rows[row] = zipped[row]; });
   });
 }
 
-// e^x to about one unit in the last place, for x <= 0 or a little above. Results too small to be normal are 0.
+// e^x = 2^n e^r, with n = round(x / ln 2), r = x - n ln 2 and Taylor's series for e^r. It is right to about one unit
+// in the last place, for x <= 0 or a little above. Results too small to be normal are 0.
 template <class V>
 PGN_INLINE V vexp(V x) {
   using T = Lane<V>;
