@@ -1,7 +1,7 @@
 """Drop-in layers for those of pytorch-crf and PyTorch Geometric.
 
 The edge-list layers here are subclasses of PyTorch Geometric's where that imports, which is tried on first use of
-their names. The classes in `nn.gcn` and `nn.gat` stand alone, and never load it.
+their names. The classes in `nn.gcn`, `nn.gat` and `nn.rgcn` stand alone, and never load it.
 """
 
 import functools
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from torch.torch_version import TorchVersion
 
-from . import gat, gcn
+from . import gat, gcn, rgcn
 from .crf import CRF
 from .fusion import GatedFusion
 from .gat import DenseGATConv
@@ -20,18 +20,21 @@ from .tag_schemes import forbidden_transitions
 if TYPE_CHECKING:
     from .gat import GATConv
     from .gcn import GCNConv
+    from .rgcn import FastRGCNConv, RGCNConv
 
 __all__ = [
     "CRF",
     "DenseGATConv",
     "DenseGCNConv",
+    "FastRGCNConv",
     "GATConv",
     "GCNConv",
     "GatedFusion",
+    "RGCNConv",
     "forbidden_transitions",
 ]
 
-_STAND_ALONE = {"GATConv": gat.GATConv, "GCNConv": gcn.GCNConv}
+_STAND_ALONE = {layer.__name__: layer for layer in (gat.GATConv, gcn.GCNConv, rgcn.RGCNConv, rgcn.FastRGCNConv)}
 _OLDEST_PEER = "2.6"  # before it, GATConv has other parameters
 
 

@@ -4,6 +4,7 @@ A plain call runs the stand-alone layer's code, on our kernels. One whose messag
 PyTorch Geometric's.
 """
 
+import copy
 from typing import Any, ClassVar
 
 import torch
@@ -13,8 +14,9 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import SparseTensor
 
 from ..ops._torch import has_hooks, submodule
-from . import gat, gcn
+from . import gat, gcn, rgcn
 from ._graph import MESSAGE_STEPS, is_matrix
+from ._linear import Linear, make_linear
 
 _KERNEL_AGGREGATIONS = {"add": pyg.SumAggregation, "sum": pyg.SumAggregation, "mean": pyg.MeanAggregation}
 # Only global hooks reach this module. Those serve profilers, which should not change the path that they measure.
@@ -66,6 +68,18 @@ class _WithMessagePassing:
         pyg.MessagePassing.reset_parameters(self)
         super().reset_parameters()  # type: ignore[misc]
 
+    def __prepare_scriptable__(self: Any) -> torch.nn.Module:
+        """`torch.jit.script` compiles this in the layer's place: the peer's layer, on the same parameters."""
+        if "_peer" not in vars(type(self)) or self._has_replaced_step:
+            return self
+        twin = self._peer.__new__(self._peer)
+        state = {name: value for name, value in vars(self).items() if name not in MESSAGE_STEPS}
+        state |= {name: None for name in state if name.startswith("_cached")}
+        state["inspector"] = copy.copy(self.inspector)
+        state["inspector"]._cls = self._peer
+        twin.__setstate__(state)
+        return twin
+
     def _needs_messages(self: Any, edge_index: Any) -> bool:
         """Whether a hook, an explainer, an override or an option needs what the kernels never form."""
         state, cls = self.__dict__, type(self)
@@ -114,6 +128,11 @@ class GCNConv(_WithMessagePassing, gcn.GCNConv, pyg.GCNConv):
         super().reset_parameters()
         self._cached_adj_t = None
 
+    def __prepare_scriptable__(self) -> torch.nn.Module:
+        if self._self_loop(None) == 2:
+            raise NotImplementedError("TorchScript runs PyTorch Geometric's GCNConv, which may ignore improved=True")
+        return super().__prepare_scriptable__()
+
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         if not self._needs_messages(edge_index):
             return gcn.GCNConv.forward(self, x, edge_index, edge_weight)
@@ -153,3 +172,60 @@ class GATConv(_WithMessagePassing, gat.GATConv, pyg.GATConv):
         return gat.GATConv.forward(self, x, edge_index, edge_attr, size, return_attention_weights)
 
     forward.__doc__ = gat.GATConv.forward.__doc__
+
+
+class RGCNConv(_WithMessagePassing, rgcn.RGCNConv, pyg.RGCNConv):
+    __doc__ = rgcn.RGCNConv.__doc__
+    _peer, _usual_node_dim = pyg.RGCNConv, 0
+
+    def forward(
+        self, x: Tensor | tuple[Tensor | None, Tensor] | None, edge_index: Tensor, edge_type: Tensor | None = None
+    ) -> Tensor:
+        if self._needs_messages(edge_index) or (self.flow != "source_to_target" and isinstance(x, tuple)):
+            return self._peer.forward(self, x, edge_index, edge_type)
+        return rgcn.RGCNConv.forward(self, x, edge_index, edge_type)
+
+    forward.__doc__ = rgcn.RGCNConv.forward.__doc__
+
+
+class FastRGCNConv(RGCNConv, rgcn.FastRGCNConv, pyg.FastRGCNConv):
+    __doc__ = rgcn.FastRGCNConv.__doc__
+    _peer = pyg.FastRGCNConv
+
+
+_OURS: dict[type, type] = {
+    pyg.DenseGCNConv: gcn.DenseGCNConv,
+    pyg.DenseGATConv: gat.DenseGATConv,
+    **{layer._peer: layer for layer in (GCNConv, GATConv, RGCNConv, FastRGCNConv)},
+}
+
+
+def adopt(layer: Any) -> None:
+    """Makes a module ours, in place, if its class is one of the peer's that we have."""
+    peer: Any = type(layer)
+    fill = getattr(layer, "fill_value", None)
+    if peer not in _OURS or (isinstance(fill, str) and fill not in gat._LOOP_REDUCTIONS):
+        return
+    layer.__class__ = _OURS[peer]
+    for name, child in list(layer.named_children()):
+        if type(child) is pyg.Linear and child.weight_initializer == "glorot" and child.bias is None:
+            setattr(layer, name, _adopt_linear(child))
+    if isinstance(layer, _WithMessagePassing):
+        layer._set_jittable_templates()
+        state = vars(layer)
+        # Explaining leaves one of the peer's own versions on the instance.
+        if getattr(state.get("propagate"), "__func__", None) in (peer.propagate, pyg.MessagePassing.propagate):
+            del state["propagate"]
+        layer._has_replaced_step = not state.keys().isdisjoint(MESSAGE_STEPS)
+    if isinstance(layer, GCNConv):
+        layer._improves_unweighted = False
+        layer._cached_edge_index = None  # the peer's is already normalised
+
+
+def _adopt_linear(linear: Any) -> Linear:
+    if isinstance(linear.weight, torch.nn.UninitializedParameter):
+        lazy = make_linear(-1, linear.out_channels)
+        lazy.weight = linear.weight
+        return lazy
+    linear.__class__ = Linear
+    return linear

@@ -8,6 +8,7 @@ import sys
 import pytest
 import torch
 
+import pygraphnlp
 from pygraphnlp import nn
 from pygraphnlp.nn import gat, gcn
 
@@ -169,6 +170,66 @@ def test_to_hetero_sums_over_edge_types(name):
     ours.load_state_dict(theirs.state_dict())
     inputs = {"word": torch.randn(9, 6)}, {each: random_edges(9, 20) for each in types}
     torch.testing.assert_close(ours(*inputs), theirs(*inputs))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
+def test_torchscript_compiles_the_peer_s_code():
+    model, inputs = models("GCNConv")[0], inputs_for("GCNConv")
+    expected = model(*inputs)
+    torch.testing.assert_close(torch.jit.script(model)(*inputs), expected)
+    assert uses_kernels(pygraphnlp.speed_up(model), *inputs)
+    with pytest.raises(NotImplementedError, match="improved"):
+        torch.jit.script(nn.GCNConv(6, 4, improved=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "options"),
+    [
+        ("GCN", (6, 8, 2), {}),
+        ("GCN", (6, 8, 2), {"improved": True, "cached": True}),
+        ("GAT", (6, 8, 2), {"heads": 2, "residual": True}),
+        ("DenseGCNConv", (6, 4), {}),
+        ("DenseGATConv", (6, 4), {}),
+        ("RGCNConv", (6, 4, 3), {"num_bases": 2}),
+        ("FastRGCNConv", (6, 4, 3), {}),
+    ],
+    ids=str,
+)
+def test_speed_up_keeps_the_parameters_and_the_results(name, arguments, options):
+    model, inputs = getattr(pyg, name)(*arguments, **options), inputs_for(name)
+    inputs += (torch.randint(3, (27,)),) * ("RGCN" in name)
+    expected, parameters, state = model(*inputs), list(model.parameters()), torch.get_rng_state()
+    assert not uses_kernels(model, *inputs)
+    assert pygraphnlp.speed_up(model) is model and torch.equal(torch.get_rng_state(), state)
+    assert all(one is other for one, other in zip(model.parameters(), parameters, strict=True))
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        assert uses_kernels(each, *inputs)
+        torch.testing.assert_close(each(*inputs), expected)
+
+
+def test_speed_up_keeps_lazy_weights_hooks_and_subclasses():
+    class Own(pyg.GCNConv):
+        pass
+
+    layers = torch.nn.ModuleList([pyg.GCNConv(-1, 4), pyg.GCNConv(6, 4), pyg.GCNConv(6, 4), Own(6, 4)])
+    lazy, hooked, patched, own = layers
+    weight, inputs = lazy.lin.weight, inputs_for("GCNConv")
+    lazy.explain = True
+    lazy.explain = None
+    hooked.register_message_forward_hook(lambda module, inputs, out: 0 * out)
+    patched.update = lambda out: 0 * out
+    pygraphnlp.speed_up(layers)
+    assert uses_kernels(lazy, *inputs) and lazy.lin.weight is weight and weight.shape == (4, 6)
+    assert not hooked(*inputs).any() and not patched(*inputs).any() and type(own) is Own
+
+
+def test_speed_up_swaps_a_crf():
+    layer, emissions, tags = import_peer("torchcrf").CRF(3, True), torch.randn(2, 5, 3), torch.randint(3, (2, 5))
+    transitions, expected = layer.transitions, (layer(emissions, tags), layer.decode(emissions))
+    pygraphnlp.speed_up(torch.nn.Sequential(layer))
+    assert type(layer) is nn.CRF and layer.transitions is transitions
+    torch.testing.assert_close((layer(emissions, tags), layer.decode(emissions)), expected)
 
 
 @pytest.mark.parametrize("make", [gcn.GCNConv, gat.GATConv])
