@@ -11,9 +11,8 @@ import torch
 from pygraphnlp.ops import _backends
 from pygraphnlp.pairs import Document, PairExtractor, read_rr
 from pygraphnlp.pairs.config import Config
-from pygraphnlp.pairs.data.batches import Example
 from pygraphnlp.pairs.decoding import Decoder
-from pygraphnlp.pairs.model import SADGCN
+from pygraphnlp.pairs.ensemble import Ensemble
 
 from .case import Call
 from .measure import interleaved_times
@@ -32,7 +31,7 @@ def _report(count: int, calls: dict[str, Call]) -> None:
 
 
 def time_prediction(extractor: PairExtractor, documents: Sequence[Document]) -> None:
-    examples = [Example.of(document, extractor.model.vocabulary) for document in documents]
+    examples = [extractor.model.example(document) for document in documents]
     texts = [text for example in examples for side in example.texts for text in side]
 
     def predict() -> object:
@@ -58,10 +57,10 @@ def time_training(extractor: PairExtractor, documents: Sequence[Document]) -> No
 @torch.no_grad()
 def time_paper_preset(extractor: PairExtractor, documents: Sequence[Document], encoder: str) -> None:
     """It is untrained, so its queries are the gold arguments, which are about as many as it would mine."""
-    paper = SADGCN(Config.of("paper", {"encoder": encoder}), extractor.model.vocabulary).eval()
+    paper = Ensemble(Config.of("paper", {"encoder": encoder}), extractor.model.vocabulary).eval()
     started = time.perf_counter()
     for document in documents:
-        Decoder(paper, [Example.of(document, paper.vocabulary)]).pair_gold_arguments()
+        Decoder(paper, [paper.example(document)]).pair_gold_arguments()
     middle = time.perf_counter()
     list(extractor.predict_documents(documents))
     for name, seconds in {"paper preset": middle - started, "default": time.perf_counter() - middle}.items():

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,12 +13,46 @@ from ..tasks.batching import by_length
 from ..tasks.encoders import load_encoder, longest_input
 from ..tasks.tuning import set_tuning
 from .config import Config
+from .data.queries import GraphNodes, Sides
 
 MINING_QUERY = "[AM]"
+FIRST_LAYER, LAST_LAYER = 0, 2
+"""The views of a `SentenceEncoder` that are those layers' means."""
 _TOKENS_PER_PASS = 2048
 
 
+class Encoded(NamedTuple):
+    """What the encoders give for a batch."""
+
+    vectors: Tensor
+    """`[all sentences, views, C]`."""
+    sentence_cues: Tensor
+    """`[all sentences, cues]`."""
+    table_cues: Tensor | None
+    """`[documents, review, rebuttal, cues]`."""
+    rot: Tensor | None
+    """`[passages, sentences, C]`, whose distances weigh the word graph."""
+
+    @property
+    def meanings(self) -> Tensor:
+        """`[all sentences, C]`, from the encoder's last layer."""
+        return self.vectors[:, LAST_LAYER if self.vectors.size(1) > 1 else 0]
+
+
+class EncodedQueries(NamedTuple):
+    """What the encoders give for some queries."""
+
+    nodes: GraphNodes
+    rot: Sides | None
+    vectors: Tensor | None
+    """With `encode_per_query`, `[real nodes, C]`."""
+
+
 class Encoder(nn.Module):
+    """A pretrained transformer, `name`, which reads at most `window` tokens at once and is tuned as `tuning` says."""
+
+    VIEWS = 1
+
     def __init__(self, name: str, tuning: str, window: int, **config_changes: Any) -> None:
         super().__init__()
         self.tokenizer, self.model = load_encoder(name, **config_changes)
@@ -31,9 +65,11 @@ class Encoder(nn.Module):
         set_tuning(self.model, tuning)
 
     def train(self, mode: bool = True) -> "Encoder":
+        """A frozen encoder never drops out."""
         return super().train(mode and not self.frozen)
 
     def token_ids(self, texts: Sequence[str]) -> list[list[int]]:
+        """Each text's tokens, with no special ones."""
         if not texts:
             return []
         options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
@@ -42,10 +78,12 @@ class Encoder(nn.Module):
         ]
 
     def padded(self, rows: Sequence[Sequence[int]], value: int) -> Tensor:
+        """`[rows, longest]`, filled with `value`."""
         tensors = [torch.tensor(row) for row in rows]
         return pad_sequence(tensors, batch_first=True, padding_value=value).to(self.model.device)
 
     def inputs(self, rows: Sequence[Sequence[int]]) -> dict[str, Any]:
+        """The transformer's arguments for `rows` of tokens."""
         ids = self.padded(rows, -1)
         return {
             "input_ids": ids.where(ids >= 0, self.tokenizer.pad_token_id),
@@ -67,6 +105,7 @@ class SentenceEncoder(Encoder):
         return torch.stack([*means, opening, late[:, 0], late.where(real, -torch.inf).amax(1)], 1)
 
     def forward(self, texts: Sequence[str]) -> Tensor:
+        """`[texts, VIEWS, width]`."""
         room = self.window - 2
         distinct = {text: index for index, text in enumerate(dict.fromkeys(texts))}
         windows, owners = [], []

@@ -1,50 +1,57 @@
 """A trained model, ready to use."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from ..tasks import model_folder
+from ..tasks import encoders, model_folder
 from ..tasks.batching import by_length
-from ..tasks.devices import choose_device
+from ..tasks.devices import cast_for_prediction, choose_device
 from . import metrics
-from .blocks import topic_graph
+from .checks import find_problem
 from .config import Config
-from .data.batches import Batch, Example, Queries
+from .data.batches import Batch, Example
 from .data.documents import Document
+from .data.queries import Queries
 from .data.words import Vocabulary
-from .decoding import Decoder, Found
-from .model import SADGCN, check_size
+from .decoding import Decoder
+from .ensemble import Ensemble, check_size
+from .evidence import Found
 from .prediction import Prediction
 
 TASK = "pairs"
 SHIPPED_MODEL = Path(__file__).with_name("default_model")
 
-_DOCUMENTS_ENCODED_TOGETHER = 256
+_DOCUMENTS_ENCODED_TOGETHER = 32
 _CELLS_ENCODED_TOGETHER = 4_000_000
 _CELLS_PER_BATCH = 32_768
 
 
 class PairExtractor:
-    def __init__(self, model: SADGCN) -> None:
+    """Finds a review's points, the answers in its rebuttal, and which answers which. Make one with `load`."""
+
+    def __init__(self, model: Ensemble) -> None:
         self.model = model
+        self._latest: list[Example] = []
 
     @classmethod
     def load(cls, folder: str | Path | None = None, device: str | torch.device | None = None) -> Self:
-        """The model in `folder`, or the one that ships; on `device`, or on the GPU if there is one."""
-        folder = SHIPPED_MODEL if folder is None else Path(folder)
-        saved = model_folder.load(folder, TASK, ("weights", "vocabulary"))
-        with model_folder.interpreting(folder):
-            config = Config.read(saved.config)
-            vocabulary = Vocabulary(saved.parts["vocabulary"])
-            check_size(config, vocabulary, saved.parts["weights"])
-        with torch.random.fork_rng(devices=[]):
-            model = SADGCN(config, vocabulary)
-        model_folder.load_own_weights(model, saved.parts["weights"], folder)
-        return cls(model.to(choose_device(device)).eval())
+        """Loads a model.
+
+        Args:
+            folder: A model folder. By default, the one that ships.
+            device: By default, the GPU if there is one.
+
+        Returns:
+            The extractor.
+        """
+        model = load_model(SHIPPED_MODEL if folder is None else Path(folder)).to(choose_device(device)).eval()
+        if model.encoder.frozen and not model.config.encode_per_query:
+            cast_for_prediction(model.encoder, model.device, model.config.encoder_precision)
+        return cls(model)
 
     def export(self) -> model_folder.SavedModel:
         """The networks' matrices are stored as float16, which halves the folder."""
@@ -53,29 +60,74 @@ class PairExtractor:
             for name, tensor in model_folder.own_weights(self.model).items()
         }
         parts = {"weights": weights, "vocabulary": self.model.vocabulary.tokens}
-        return model_folder.SavedModel(TASK, self.model.config.model_dump(), parts)
+        return model_folder.SavedModel(
+            TASK, self.model.config.model_dump(), parts, encoders=encoders.pins_of(self.model)
+        )
 
-    def predict(self, review: str, rebuttal: str | Sequence[str]) -> Prediction:
-        """`rebuttal` is one text, or its parts."""
-        return next(self.predict_documents([Document.from_texts(review, rebuttal)]))
+    def predict(self, review: str, rebuttal: str | Sequence[str], general: str | Sequence[str] = ()) -> Prediction:
+        """Reads one review with its rebuttal.
 
-    def predict_documents(self, documents: Sequence[Document]) -> Iterator[Prediction]:
-        """In the order given. Many documents at once are faster than one by one."""
+        Args:
+            review: Plain text, Markdown or LaTeX.
+            rebuttal: One text, or its parts.
+            general: The authors' response to all reviewers, or its parts.
+
+        Returns:
+            The points with their statuses, the answers, and the pairs.
+
+        Raises:
+            ValueError: The review is empty, a side is too long or in another language, or the two are swapped.
+        """
+        prediction = next(self.predict_documents([Document.from_texts(review, rebuttal, general=general)]))
+        if prediction.problem:
+            raise ValueError(prediction.problem)
+        return prediction
+
+    def predict_documents(self, documents: Iterable[Document]) -> Iterator[Prediction]:
+        """Reads many documents, which is faster than one by one.
+
+        Args:
+            documents: They are taken a few dozen at a time.
+
+        Yields:
+            Their predictions, in order. That of a document which the model cannot judge has a `problem`.
+        """
         for examples in self.prepare(documents):
-            found: dict[Example, Found] = {}
-            with torch.no_grad():
-                for batch in _batches(examples):
-                    found.update(zip(batch, Decoder(self.model, batch).extract(), strict=True))
-            yield from (Prediction.of(example.document, found[example]) for example in examples)
+            self._latest = examples
+            problems = {example: find_problem(example, self.model.vocabulary) for example in examples}
+            found = self.extract([example for example in examples if not problems[example]])
+            for example, problem in problems.items():
+                document = example.document
+                yield (
+                    Prediction(document, [], [], [], [], problem)
+                    if problem
+                    else Prediction.of(document, found[example])
+                )
 
     def evaluate(self, documents: Sequence[Document]) -> metrics.Scores:
-        """Precision, recall and F1 on documents from `read_rr`."""
+        """Scores the model.
+
+        Args:
+            documents: With gold arguments, as `read_rr` and `read_labelled` give them.
+
+        Returns:
+            Precision, recall and F1 in percent, for each measure.
+        """
         if any(document.gold is None for document in documents):
             raise ValueError("evaluation needs documents with gold arguments, as `read_rr` gives them")
         return self.score([example for examples in self.prepare(documents) for example in examples])
 
     @torch.no_grad()
+    def extract(self, examples: Sequence[Example]) -> dict[Example, Found]:
+        """What decoding finds in each of the `examples` from `prepare`."""
+        found: dict[Example, Found] = {}
+        for batch in _batches(examples):
+            found.update(zip(batch, Decoder(self.model, batch).extract(), strict=True))
+        return found
+
+    @torch.no_grad()
     def score(self, examples: Sequence[Example]) -> metrics.Scores:
+        """`evaluate`, on the `examples` from `prepare`."""
         gold, found, from_gold = [], [], []
         for batch in _batches(examples):
             decoder = Decoder(self.model, batch)
@@ -84,45 +136,64 @@ class PairExtractor:
             from_gold += decoder.pair_gold_arguments()
         return metrics.score(gold, found, from_gold)
 
-    def prepare(self, documents: Sequence[Document]) -> Iterator[list[Example]]:
+    def prepare(self, documents: Iterable[Document]) -> Iterator[list[Example]]:
+        """The documents with their cues and sentence vectors, in order and in groups that bound the memory."""
         for chunk in _chunks(documents):
-            examples = [Example.of(document, self.model.vocabulary) for document in chunk]
+            examples = [self.model.example(document) for document in chunk]
             self.model.fill_caches(examples)
             yield examples
 
     @torch.no_grad()
     def graphs(self, prediction: Prediction) -> dict[str, Tensor]:
-        """The "word" and "topic" graphs of the review's arguments, each as `[review, rebuttal]` edge weights.
+        """The graphs of a prediction's points. Nothing is encoded again for one that has just been made.
 
-        These are the edges into the rebuttal's sentences, and of an ensemble's topic graphs, the first.
+        Args:
+            prediction: From this extractor.
+
+        Returns:
+            For "word" and "topic", the `[review, rebuttal]` weights of the edges into the rebuttal's sentences. Of an
+            ensemble's topic graphs, this is the first.
         """
-        model = self.model
-        shape = [len(passage) for passage in prediction.document.passages]
-        graphs = {name: torch.zeros(shape) for name in model.members[0].graph_convolutions}
+        model, document = self.model, prediction.document
+        member, shape = model.members[0], [len(passage) for passage in document.passages]
+        graphs = {name: torch.zeros(shape) for name in member.graph_convolutions}
         if not (graphs and prediction.review and shape[1]):
             return graphs
-        batch = Batch.of([Example.of(prediction.document, model.vocabulary)], model.device)
-        rot = model.rot_vectors(batch, model.encode(batch))
-        topics = batch.padded(model.members[0].topic_model(batch)[0]) if "topic" in graphs else None
-        for first, last in (argument.span for argument in prediction.review):
-            asked = model.ask(batch, rot, Queries.of([(0, first, last)], model.device))
-            edges = {"word": asked.word_graph}
-            if topics is not None:
-                edges["topic"] = topic_graph(asked.gather(topics), asked.masks, model.config.top_k)
-            for name, sides in edges.items():
-                if sides is not None:
-                    graphs[name][first : last + 1] = sides.passage[0, : shape[1]].T
+        example = next((item for item in self._latest if item.document is document), None) or model.example(document)
+        batch = Batch.of([example], model.device)
+        encoded = model.encode(batch)
+        mined = member.mine(batch, encoded)
+        for first, last in (point.span for point in prediction.review):
+            queries = model.encode_queries(batch, encoded, Queries.of([(0, first, last)], model.device))
+            for name, sides in member.build_graphs(mined, queries).items():
+                graphs[name][first : last + 1] = sides.passage[0, : shape[1]].T
         return graphs
 
 
-def _chunks(documents: Sequence[Document]) -> Iterator[Sequence[Document]]:
+def load_model(folder: Path) -> Ensemble:
+    """The model in `folder`, on the CPU and in float32."""
+    saved = model_folder.load(folder, TASK, ("weights", "vocabulary"))
+    with model_folder.interpreting(folder):
+        config = Config.stored(saved.config)
+        vocabulary = Vocabulary(saved.parts["vocabulary"])
+        check_size(config, vocabulary, saved.parts["weights"])
+    with torch.random.fork_rng(devices=[]), encoders.pinned(saved.encoders):
+        model = Ensemble(config, vocabulary)
+    model_folder.load_own_weights(model, saved.parts["weights"], folder)
+    return model
+
+
+def _chunks(documents: Iterable[Document]) -> Iterator[list[Document]]:
     """In order. Each document holds a table of review × rebuttal sentences, so long ones go in smaller chunks."""
-    start = cells = 0
-    for end, document in enumerate(documents, start=1):
+    chunk, cells = [], 0
+    for document in documents:
+        chunk.append(document)
         cells += len(document.passages[0]) * len(document.passages[1])
-        if end - start == _DOCUMENTS_ENCODED_TOGETHER or cells >= _CELLS_ENCODED_TOGETHER or end == len(documents):
-            yield documents[start:end]
-            start, cells = end, 0
+        if len(chunk) == _DOCUMENTS_ENCODED_TOGETHER or cells >= _CELLS_ENCODED_TOGETHER:
+            yield chunk
+            chunk, cells = [], 0
+    if chunk:
+        yield chunk
 
 
 def _batches(examples: Sequence[Example]) -> Iterator[list[Example]]:

@@ -1,169 +1,128 @@
-"""SADGCN whole: the encoders, and one or more networks above them."""
+"""SADGCN, the Semantics-Aware Dual Graph Convolutional Network (Guan, Qiu, Li and Xue, LREC-COLING 2024).
 
-from collections.abc import Mapping, Sequence
+Each passage is mined for arguments. Each argument is then a query: two graphs join it to the other passage,
+and a tagger over their fused convolutions marks its partners there. Lines marked "ours" use `additions.py`.
+"""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
 
-from .blocks import Sides, word_graph
+from ..nn import GatedFusion
+from .additions import CrossEvidence, EdgeEvidence, SentenceInput, Table
+from .blocks import BiLSTM, GraphConvolution, NeuralTopicModel, Tagger, topic_graph, word_graph
 from .config import Config
-from .data.batches import Batch, Example, Queries
-from .data.documents import Span
-from .data.words import Vocabulary, content_words
-from .encoding import QueryEncoder, SentenceEncoder
-from .network import Asked, Encoded, Gold, Network
-from .rot import FirstLayer
-from .tags import to_tags
+from .data.batches import Batch
+from .data.queries import GraphNodes, Sides
+from .data.targets import Targets
+from .encoding import Encoded, EncodedQueries
+from .tags import LABELS
 
-_SIMILARITIES = 4
+
+class Mined(NamedTuple):
+    """What mining gives, each as `[passages, sentences, ...]`."""
+
+    states: Tensor
+    emissions: Tensor
+    emissions_alone: Tensor | None
+    """From each passage with no sight of the other."""
+    table: Table | None
+    topics: Tensor | None
+    topic_loss: Tensor | float
 
 
 class SADGCN(nn.Module):
-    centre: Tensor
-    scale: Tensor
+    """The network above the encoders.
 
-    def __init__(self, config: Config, vocabulary: Vocabulary) -> None:
+    Args:
+        config: Its sizes, and which blocks it has.
+        views: How many vectors the encoder gives for a sentence.
+        encoder_width: The size of each.
+        is_content: `[vocabulary]`, 1 for the tokens that topics are made of.
+    """
+
+    def __init__(self, config: Config, views: int, encoder_width: int, is_content: Tensor) -> None:
         super().__init__()
-        self.config, self.vocabulary = config, vocabulary
-        self.encoder: QueryEncoder | SentenceEncoder
-        if config.encode_per_query:
-            self.encoder = QueryEncoder(config)
-            size = self.encoder.width
-        else:
-            self.encoder = SentenceEncoder(config.encoder, config.encoder_tuning, config.window)
-            size = self.encoder.width * SentenceEncoder.VIEWS
-        self.register_buffer("centre", torch.zeros(size))
-        self.register_buffer("scale", torch.ones(size))
-        self.weighs_words = config.word_graph and config.rot_weights
-        self.rot = FirstLayer(config) if self.weighs_words and config.rot == "pretrained" else None
-
-        content = set(content_words(vocabulary.tokens))
-        is_content = torch.tensor([False, *(token in content for token in vocabulary.tokens)]).float()
-        self.members: Sequence[Network] = nn.ModuleList(  # type: ignore[assignment]
-            Network(config, size, _SIMILARITIES, is_content) for _ in range(config.members)
+        self.config = config
+        hidden, width, crosses = config.hidden, config.pairing_hidden, config.cross_evidence
+        self.dropout = nn.Dropout(config.dropout)
+        self.input = SentenceInput(config, views * encoder_width, len(is_content))
+        if crosses:
+            self.context, self.cross_evidence = BiLSTM(hidden, hidden), CrossEvidence(config)
+        self.mining = Tagger(hidden + crosses * CrossEvidence.SIZE, hidden)
+        self.to_nodes = nn.Linear(encoder_width if config.encode_per_query else hidden, width)
+        self.graph_convolutions = nn.ModuleDict()
+        if config.word_graph:
+            self.graph_convolutions["word"] = GraphConvolution(width, config.gcn_layers)
+        if config.topic_graph:
+            self.topic_model = NeuralTopicModel(config.topics, is_content, config.content_graphs * encoder_width)
+            self.graph_convolutions["topic"] = GraphConvolution(width, config.gcn_layers)
+        if config.word_graph and config.topic_graph:
+            self.fusion = GatedFusion(width)
+        self.pairing = Tagger(width + crosses * Table.QUERY_SIZE, width)
+        self.emit_alone = nn.Linear(hidden, len(LABELS)) if crosses and config.mine_alone else None
+        self.edge_evidence = nn.ModuleDict(
+            {name: EdgeEvidence(width) for name in self.graph_convolutions if crosses and config.content_graphs}
         )
 
-    @property
-    def device(self) -> torch.device:
-        return self.centre.device
+    def mine(self, batch: Batch, encoded: Encoded) -> Mined:
+        """Argument mining, Y = CRF(BiLSTM(H)); and each sentence's topic embedding, θΦ."""
+        x = self.input(batch, encoded.vectors, encoded.sentence_cues)
+        alone = table = None
+        if self.config.cross_evidence:  # ours
+            context = self.context(x, batch.mask)
+            evidence, table = self.cross_evidence(batch, context, encoded.table_cues)
+            context = self.dropout(context)
+            alone = self.emit_alone(context) if self.emit_alone else None
+            x = torch.cat([context, evidence], 2)
+        states, emissions = self.mining(x, batch.mask)
+        topics, topic_loss = self.topic_model(batch, encoded.meanings) if self.config.topic_graph else (None, 0.0)
+        return Mined(states, emissions, alone, table, topics, topic_loss)
 
-    def forward(self, examples: Sequence[Example]) -> Tensor:
-        """The loss, for each document and member."""
-        batch = Batch.of(examples, self.device)
-        encoded = self.encode(batch)
-        queries, gold = self._gold(batch)
-        asked = self.ask(batch, self.rot_vectors(batch, encoded), queries) if len(queries) else None
-        losses = [member.loss(batch, encoded, asked, gold) for member in self.members]
-        return torch.stack(losses).mean() / len(examples)
-
-    @torch.no_grad()
-    def fill_caches(self, examples: Sequence[Example]) -> None:
-        """Runs the frozen sentence encoders once, over many documents together so that little is padding."""
-        once = self.encoder.frozen and not self.config.encode_per_query
-        for name, encoder in {"rot": self.rot, "sentences": self.encoder if once else None}.items():
-            if encoder is not None and (todo := [example for example in examples if name not in example.cache]):
-                vectors = encoder(_all_texts(todo)).flatten(1).cpu()
-                for example, part in zip(todo, vectors.split([len(e.layout) for e in todo]), strict=True):
-                    example.cache[name] = part
-
-    @torch.no_grad()
-    def fit_scale(self, examples: Sequence[Example]) -> None:
-        """An encoder's inner layers are far from centred, which would swamp their cosines."""
-        vectors = self._sentence_vectors(examples)
-        self.centre.copy_(vectors.mean(0))
-        self.scale.copy_(vectors.std(0, correction=0).clamp(min=1e-3) * 2)
-
-    def encode(self, batch: Batch) -> Encoded:
-        vectors = (self._sentence_vectors(batch.examples) - self.centre) / self.scale
-        vectors = vectors.unflatten(1, (-1, self.encoder.width))
-        if not self.config.cross_evidence:
-            return Encoded(vectors, None)
-        columns = []
-        for view in (0, 2):
-            unit = batch.padded(normalize(vectors[:, view].detach()))
-            columns.append(2 * (unit[0::2] @ unit[1::2].mT).float())
-        real = columns[-1].masked_fill(~batch.cells, -2)
-        columns += [real - real.amax(side, keepdim=True) for side in (1, 2)]
-        cues = torch.cat([batch.overlap, torch.stack(columns, 3)], 3)
-        return Encoded(vectors, cues * batch.cells[..., None])
-
-    def rot_vectors(self, batch: Batch, encoded: Encoded) -> Tensor | None:
-        """`[passages, sentences, C]`, for the weights of the word graph."""
-        if self.rot is not None:
-            self.fill_caches(batch.examples)
-            return batch.padded(torch.cat([example.cache["rot"] for example in batch.examples]).to(self.device))
-        if not self.weighs_words:
-            return None
-        return batch.padded(normalize(encoded.vectors[:, 0].detach()))
-
-    def ask(self, batch: Batch, rot: Tensor | None, queries: Queries) -> Asked:
-        sentences, query_mask = queries.sentences()
-        asked = Asked(queries, sentences, Sides(query_mask, batch.mask[queries.passage ^ 1]), None, None)
+    def build_graphs(self, mined: Mined, queries: EncodedQueries) -> dict[str, Sides]:
+        """The edge weights of the co-occurring-word graph, A^co, and of the topic graph, A^topic."""
+        nodes, graphs = queries.nodes, {}
         if self.config.word_graph:
-            sides = None if rot is None else asked.gather(rot)
-            asked.word_graph = word_graph(sides, asked.masks, asked.rows(batch.share_word))
-        if self.config.encode_per_query:
-            spans = queries.tolist()
-            keys = [(batch.examples[passage // 2], (passage % 2, first, last)) for passage, first, last in spans]
-            parts = [
-                vectors.tensor_split([last - first + 1])
-                for vectors, (_, first, last) in zip(self._read_with_queries(keys), spans, strict=True)
-            ]
-            rows = torch.cat([own for own, _ in parts] + [other for _, other in parts])
-            asked.vectors = (rows - self.centre) / self.scale
-        return asked
+            graphs["word"] = word_graph(queries.rot, nodes.masks, nodes.share_word)
+        if mined.topics is not None:
+            graphs["topic"] = topic_graph(nodes.gather(mined.topics), nodes.masks, self.config.top_k)
+        return graphs
 
-    def _sentence_vectors(self, examples: Sequence[Example]) -> Tensor:
-        if self.config.encode_per_query:
-            read = self._read_with_queries([(example, (side,)) for example in examples for side in (0, 1)])
-            return torch.cat([vectors[1:] for vectors in read])
-        if not self.encoder.frozen:
-            return self.encoder(_all_texts(examples)).flatten(1)
-        self.fill_caches(examples)
-        return torch.cat([example.cache["sentences"] for example in examples]).to(self.device)
+    def convolve(self, name: str, graph: Sides, features: Tensor, nodes: GraphNodes, table: Table | None) -> Tensor:
+        """H' = relu(A H W) on one graph, from `features [real nodes, C]`; the passages' part, `[Q,N,C]`."""
+        convolved = nodes.of_passages(self.graph_convolutions[name](features, nodes.ids, graph))
+        if name in self.edge_evidence:  # ours
+            convolved = convolved + self.edge_evidence[name](table, nodes, graph.passage)
+        return convolved
 
-    def _read_with_queries(self, keys: Sequence[tuple[Example, tuple[int, ...]]]) -> list[Tensor]:
-        """A key is `(side,)` to mine that side, or `(side, first, last)` to ask that span of the other."""
+    def fuse(self, views: list[Tensor]) -> Tensor:
+        """H^gate = α H^co + (1 - α) H^topic, or the one graph's view in an ablation."""
+        return self.fusion(*views) if len(views) == 2 else views[0]
 
-        def request(example: Example, key: tuple[int, ...]) -> tuple[list[str] | None, list[str]]:
-            own, other = example.running_texts[key[0]], example.running_texts[1 - key[0]]
-            return (None, own) if len(key) == 1 else (own[key[1] : key[2] + 1], other)
+    def pair(self, mined: Mined, queries: EncodedQueries) -> Tensor:
+        """Sentence pairing: the emissions that tag each query's partners in the other passage, `[Q,N,tags]`."""
+        nodes = queries.nodes
+        if queries.vectors is None:  # ours: mining's states stand in for reading the passage again with each query
+            features = nodes.as_rows(self.to_nodes(self.dropout(mined.states)))
+        else:
+            features = self.to_nodes(self.dropout(queries.vectors))
+        graphs = self.build_graphs(mined, queries)
+        views = [self.convolve(name, graph, features, nodes, mined.table) for name, graph in graphs.items()]
+        x = self.fuse(views) if views else nodes.of_passages(features)
+        if mined.table is not None:  # ours
+            x = torch.cat([x, mined.table.for_queries(nodes.queries, mined.emissions)], 2)
+        return self.pairing(x, nodes.masks.passage)[1]
 
-        if not self.encoder.frozen:
-            return self.encoder([request(*key) for key in keys])
-        for example, key in keys:
-            if key not in example.cache:  # one at a time, so that rounding does not depend on the batch
-                example.cache[key] = self.encoder([request(example, key)])[0].cpu()
-        return [example.cache[key].to(self.device) for example, key in keys]
-
-    def _gold(self, batch: Batch) -> tuple[Queries, Gold]:
-        length = batch.mask.size(1)
-        spans: list[Sequence[Span]] = []
-        queries, answers = [], []
-        links = torch.zeros(len(batch.examples), length, length)
-        for index, example in enumerate(batch.examples):
-            gold = example.document.gold
-            assert gold is not None
-            spans += gold.spans
-            for point, answer in gold.pairs:
-                links[index, point[0] : point[1] + 1, answer[0] : answer[1] + 1] = 1
-            for side in self.config.asking_sides if example.texts[1] else ():
-                for span in gold.spans[side]:
-                    queries.append((2 * index + side, *span))
-                    answers.append([pair[1 - side] for pair in gold.pairs if pair[side] == span])
-        tensors = to_tags(spans, length), to_tags(answers, length), links
-        return Queries.of(queries, self.device), Gold(*(tensor.to(self.device) for tensor in tensors))
-
-
-def check_size(config: Config, vocabulary: Vocabulary, weights: Mapping[str, Tensor]) -> None:
-    """Before a saved model is built, so that a wrong config cannot take all memory."""
-    with torch.device("meta"):
-        member = Network(config, 1, _SIMILARITIES, torch.empty(len(vocabulary)))
-    least = config.members * sum(parameter.numel() for parameter in member.parameters())
-    if least > sum(tensor.numel() for tensor in weights.values()):
-        raise ValueError(f"its config describes {least:,} weights or more, and it holds fewer")
-
-
-def _all_texts(examples: Sequence[Example]) -> list[str]:
-    return [text for example in examples for side in example.texts for text in side]
+    def loss(self, batch: Batch, encoded: Encoded, queries: EncodedQueries | None, targets: Targets) -> Tensor:
+        """L = L_AM + L_NTM + L_SP, summed over the batch. `queries` are the true arguments, if there are any."""
+        mined = self.mine(batch, encoded)
+        loss = -self.mining.crf(mined.emissions, targets.arguments, batch.crf_mask)
+        loss = loss + self.config.topic_loss_weight * mined.topic_loss
+        if queries is not None:
+            loss = loss - self.pairing.crf(self.pair(mined, queries), targets.partners, queries.nodes.masks.passage)
+        if mined.table is not None:  # ours
+            loss = loss + mined.table.loss(batch, targets.links)
+        if mined.emissions_alone is not None:  # ours
+            loss = loss - self.mining.crf(mined.emissions_alone, targets.arguments, batch.crf_mask) / 2
+        return loss

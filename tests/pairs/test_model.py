@@ -17,12 +17,13 @@ from pygraphnlp.cli import main
 from pygraphnlp.ops import _backends
 from pygraphnlp.pairs import Document, PairExtractor, blocks, read_rr, tags
 from pygraphnlp.pairs.config import Config
-from pygraphnlp.pairs.data.batches import Example
+from pygraphnlp.pairs.data.queries import Sides
 from pygraphnlp.pairs.data.words import Vocabulary
-from pygraphnlp.pairs.decoding import Decoder, Evidence, Opinion, choose_jointly
+from pygraphnlp.pairs.decoding import Decoder
 from pygraphnlp.pairs.encoding import QueryEncoder, SentenceEncoder
+from pygraphnlp.pairs.ensemble import Ensemble
+from pygraphnlp.pairs.evidence import Evidence, PartnerScore, choose_jointly
 from pygraphnlp.pairs.extractor import SHIPPED_MODEL
-from pygraphnlp.pairs.model import SADGCN
 from pygraphnlp.pairs.report import render
 from pygraphnlp.pairs.rot import FirstLayer, RougePretraining, sample_pairs
 from pygraphnlp.tasks import model_folder
@@ -37,6 +38,7 @@ SMALL = {
     "rot_pairs": 64,
     "dropout": 0,
     "view_dropout": 0,
+    "encoder_precision": "fp32",
 }
 POINTS = "\n- The proofs are unclear.\n- The figures are unclear.\n- The memory are unclear."
 REVIEW = "The paper is about graphs." + POINTS
@@ -70,15 +72,16 @@ def settings_for(home, preset, **changes):
 def untrained(home, preset="default", **changes):
     documents = read_rr(home / "dev.txt")[:3]
     vocabulary = Vocabulary.count([passage.text for item in documents for passage in item.passages], 100)
-    model = SADGCN(Config.of(preset, settings_for(home, preset, **changes)), vocabulary)
-    return model, [Example.of(document, vocabulary) for document in documents]
+    model = Ensemble(Config.of(preset, settings_for(home, preset, **changes)), vocabulary)
+    return model, [model.example(document) for document in documents]
 
 
 @pytest.fixture(scope="module")
 def trained(home):
     settings = SMALL | {
         "members": 2,
-        "epochs": 12,
+        "copies": 1,
+        "epochs": 6,
         "batch_size": 8,
         "learning_rate": 0.02,
         "keep_best": False,
@@ -147,6 +150,8 @@ def test_lora_trains_and_saves_only_its_adapters(home):
         "rebuttal_to_review",
         "layout_cues",
         "cross_evidence",
+        "mine_alone",
+        "content_graphs",
     ],
 )
 def test_each_ablation_changes_the_loss_and_still_predicts(home, off):
@@ -168,7 +173,7 @@ def test_a_document_does_not_depend_on_its_batch(home, preset):
 
 def test_graph_convolution_is_the_papers_formula():
     query, passage = torch.randn(1, 3, 4), torch.randn(1, 5, 4)
-    masks = blocks.Sides(torch.ones(1, 3, dtype=torch.bool), torch.ones(1, 5, dtype=torch.bool))
+    masks = Sides(torch.ones(1, 3, dtype=torch.bool), torch.ones(1, 5, dtype=torch.bool))
     share = torch.rand(1, 3, 5) < 0.6
     nodes = torch.cat([query, passage], 1)[0]
     crosses = torch.block_diag(torch.ones(3, 3), torch.ones(5, 5)) == 0
@@ -176,8 +181,8 @@ def test_graph_convolution_is_the_papers_formula():
     shares[:3, 3:], shares[3:, :3] = share[0], share[0].T
     convolution = blocks.GraphConvolution(4, layers=2)
     for graph, p, allowed, k in [
-        (blocks.word_graph(blocks.Sides(query, passage), masks, share), 1, shares, 8),
-        (blocks.topic_graph(blocks.Sides(query, passage), masks, 2), 2, crosses, 2),
+        (blocks.word_graph(Sides(query, passage), masks, share), 1, shares, 8),
+        (blocks.topic_graph(Sides(query, passage), masks, 2), 2, crosses, 2),
     ]:
         distances = torch.cdist(nodes, nodes, p)
         low, high = distances[allowed].aminmax()
@@ -186,7 +191,7 @@ def test_graph_convolution_is_the_papers_formula():
         expected = nodes
         for layer in convolution.layers:
             expected = (adjacency @ expected @ layer.lin.weight.T + layer.bias).relu()
-        ids = blocks.Sides(torch.arange(3)[None], torch.arange(3, 8)[None])
+        ids = Sides(torch.arange(3)[None], torch.arange(3, 8)[None])
         torch.testing.assert_close(convolution(nodes, ids, graph), expected)
 
 
@@ -205,11 +210,11 @@ def test_span_probabilities_match_a_sum_over_all_paths():
 
 def test_a_likely_pair_decides_between_overlapping_spans():
     candidates = ({(0, 1): 0.5, (0, 0): 0.45, (3, 3): 0.6, (4, 4): 0.2}, {(2, 2): 0.9})
-    opinions = {((0, 0), (2, 2)): Opinion(0.9, 0.9), ((0, 1), (2, 2)): Opinion(0.1, 0.1)}
-    found = choose_jointly(Evidence(candidates, (opinions, opinions)), Config.of())
+    partners = {((0, 0), (2, 2)): PartnerScore(0.9, 0.9), ((0, 1), (2, 2)): PartnerScore(0.1, 0.1)}
+    found = choose_jointly(Evidence(candidates, (partners, partners)), Config.of())
     assert (found.spans, found.pairs) == (([(0, 0), (3, 3)], [(2, 2)]), [((0, 0), (2, 2))])
-    opinions[(3, 3), (2, 2)] = Opinion(exact=0.1, covered=0.9)  # surely answered, though the ends are in doubt
-    assert choose_jointly(Evidence(candidates, (opinions, opinions)), Config.of()).unanswered == []
+    partners[(3, 3), (2, 2)] = PartnerScore(exact=0.1, covered=0.9)  # surely answered, though the ends are in doubt
+    assert choose_jointly(Evidence(candidates, (partners, partners)), Config.of()).unanswered == []
 
 
 def test_rot_learns_rouge_and_pays_for_drift(home):
@@ -252,7 +257,9 @@ def test_the_papers_decoding_is_the_union_of_both_directions(home, extractor, mo
     found = {}
     for directions in [(True, False), (False, True), (True, True)]:
         switches = dict(zip(("review_to_rebuttal", "rebuttal_to_review"), directions, strict=True))
-        monkeypatch.setattr(model, "config", model.config.changed(joint_decoding=False, members=1, **switches))
+        monkeypatch.setattr(
+            model, "config", model.config.changed(joint_decoding=False, members=1, unsure_below=0, **switches)
+        )
         with torch.no_grad():
             decoded = Decoder(model, examples).extract()
         found[directions] = {(index, pair) for index, item in enumerate(decoded) for pair in item.pairs}

@@ -1,6 +1,5 @@
 """Documents as tensors, one by one and in batches."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -11,9 +10,11 @@ from torch.nn.functional import pad
 
 from ... import ops
 from ...rouge import PAD_ID, RougeScorer
-from ..cues import layout_cues, overlap_cues
+from ..cues import layout_cues, overlap_cues, paragraphs
+from ..structure_cues import correspondence_cues, outline_cues
 from .documents import Document
 from .normalise import normalise
+from .outline import Entry, outline
 from .words import Vocabulary, content_words, tokenize
 
 OPENING_TOKENS = 4
@@ -21,12 +22,15 @@ OPENING_TOKENS = 4
 
 @dataclass(eq=False)
 class Example:
-    """Rows are the review's sentences and then the rebuttal's."""
+    """One document, as a model takes it. Rows are the review's sentences and then the rebuttal's."""
 
     document: Document
     texts: tuple[list[str], list[str]]
     running_texts: list[list[str]]
     """`texts`, each after its line breaks or a space, for an encoder that reads whole passages."""
+    outlines: tuple[list[Entry], list[Entry]]
+    paragraphs: Tensor
+    """The number of each sentence's paragraph, within its passage."""
     layout: Tensor
     edge_tokens: Tensor
     """The ids of each sentence's first tokens, and of its last."""
@@ -36,13 +40,18 @@ class Example:
     share_word: Tensor
     """`[review, rebuttal]`."""
     overlap: Tensor
-    cache: dict[Any, Tensor] = field(default_factory=dict)
+    cache: dict[Any, Any] = field(default_factory=dict)
     """What frozen encoders have made of this document."""
 
     @classmethod
-    def of(cls, document: Document, vocabulary: Vocabulary) -> Self:
+    def of(cls, document: Document, vocabulary: Vocabulary, structure_cues: bool) -> Self:
+        """With `structure_cues`, labels and bullets become cues of their own, and are taken out of the words."""
         passages = [normalise(passage.pieces()) for passage in document.passages]
-        texts = [[sentence.text for sentence in passage] for passage in passages]
+        outlines = outline(passages[0], count_items=True), outline(passages[1], restart=document.general)
+        if structure_cues:
+            texts = [[entry.words for entry in entries] for entries in outlines]
+        else:
+            texts = [[sentence.text for sentence in passage] for passage in passages]
         tokens = [[tokenize(text) for text in side] for side in texts]
         scorer = RougeScorer(["rouge2"])
         words = scorer.encode(*texts)
@@ -50,20 +59,28 @@ class Example:
         content = tuple(pad(ids, (0, 1), value=PAD_ID) for ids in content)  # a side may have no words at all
         shared = ops.shared_token_count(content[0][None], content[1][None], PAD_ID)[0]
         ids = [vocabulary.ids(row) for side in tokens for row in side]
+        layout = torch.cat([layout_cues(passage, side) for side, passage in enumerate(passages)])
+        overlap = overlap_cues(passages, words, content, shared)
+        if structure_cues:
+            layout = torch.cat([layout, outline_cues(passages, outlines, document.general)], 1)
+            overlap = torch.cat([overlap, correspondence_cues(passages, outlines, tokens, vocabulary)], 2)
         return cls(
             document,
             (texts[0], texts[1]),
             [[("\n" * min(item.breaks, 2) or " ") + item.text for item in passage] for passage in passages],
-            torch.cat([layout_cues(passage, side) for side, passage in enumerate(passages)]),
+            outlines,
+            torch.cat([paragraphs(passage) for passage in passages]),
+            layout,
             torch.tensor([(row + [0] * OPENING_TOKENS)[:OPENING_TOKENS] + (row[-1:] or [0]) for row in ids]),
             torch.tensor([token for row in ids for token in row], dtype=torch.long),
             torch.tensor([len(row) for row in ids]),
             shared > 0,
-            overlap_cues(passages, words, content, shared),
+            overlap,
         )
 
     @property
     def longest(self) -> int:
+        """The number of sentences in its longer passage."""
         return max(map(len, self.texts))
 
 
@@ -77,6 +94,7 @@ class Batch:
     examples: Sequence[Example]
     mask: Tensor
     """`[passages, sentences]`."""
+    paragraphs: Tensor
     layout: Tensor
     edge_tokens: Tensor
     tokens: Tensor
@@ -88,6 +106,7 @@ class Batch:
 
     @classmethod
     def of(cls, examples: Sequence[Example], device: torch.device) -> Self:
+        """The examples together, on `device`."""
         lengths = torch.tensor([len(side) for example in examples for side in example.texts])
         longest = int(lengths.max())
 
@@ -104,6 +123,7 @@ class Batch:
         return cls(
             examples,
             (torch.arange(longest) < lengths[:, None]).to(device),
+            rows("paragraphs"),
             rows("layout"),
             rows("edge_tokens"),
             rows("tokens"),
@@ -128,37 +148,10 @@ class Batch:
 
 
 def interleave(reviews: Tensor, rebuttals: Tensor) -> Tensor:
+    """Two of `[documents, ...]` to `[passages, ...]`."""
     return torch.stack([reviews, rebuttals], 1).flatten(0, 1)
 
 
 def from_both_sides(table: Tensor) -> Tensor:
     """`[documents, review, rebuttal, ...]` to `[passages, own sentences, the other's, ...]`."""
     return interleave(table, table.transpose(1, 2))
-
-
-@dataclass
-class Queries:
-    """Spans in a batch's passages, each of which may be asked of the other passage."""
-
-    passage: Tensor
-    first: Tensor
-    last: Tensor
-
-    @classmethod
-    def of(cls, spans: Sequence[tuple[int, int, int]], device: torch.device) -> Self:
-        return cls(*torch.tensor(spans, dtype=torch.long, device=device).view(-1, 3).unbind(1))
-
-    def __len__(self) -> int:
-        return len(self.passage)
-
-    def __getitem__(self, index: Any) -> Self:
-        return type(self)(*(getattr(self, part.name)[index] for part in dataclasses.fields(self)))
-
-    def tolist(self) -> list[tuple[int, int, int]]:
-        return list(zip(self.passage.tolist(), self.first.tolist(), self.last.tolist(), strict=True))
-
-    def sentences(self) -> tuple[Tensor, Tensor]:
-        """The indices of each span's sentences, `[queries, longest span]`, and their mask."""
-        steps = torch.arange(int((self.last - self.first).max()) + 1, device=self.first.device)
-        indices = self.first[:, None] + steps
-        return indices.minimum(self.last[:, None]), indices <= self.last[:, None]

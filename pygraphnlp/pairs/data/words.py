@@ -24,6 +24,7 @@ def tokenize(text: str) -> list[str]:
 
 
 def content_words(tokens: Iterable[str]) -> list[str]:
+    """The words and numbers among `tokens`, less the stop words."""
     return [token for token in tokens if (len(token) > 1 or token.isdigit()) and token not in STOP_WORDS]
 
 
@@ -45,5 +46,9 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.tokens) + 1
 
+    def __contains__(self, token: str) -> bool:
+        return token in self._ids
+
     def ids(self, tokens: Iterable[str]) -> list[int]:
+        """The id of each token."""
         return [self._ids.get(token, 0) for token in tokens]

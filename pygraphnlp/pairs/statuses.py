@@ -1,0 +1,102 @@
+"""From the pairs to a status for each point, and the probability that it was answered."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+
+from . import labels
+from .config import Config
+from .data.batches import Example
+from .data.documents import Pair, Span
+from .data.phrases import is_pointer
+from .evidence import Evidence, Found, Status, Verdict, pair_scores
+
+_UNANSWERED_BELOW = 0.45
+_BY_LABEL = 0.95
+"""The probability given to a point whose label is answered, if the network's is lower."""
+_POINTED_TO = 0.1
+"""The support that an answer in the general response needs, when the authors have said that it is there."""
+_CALIBRATION = (0.5, 0.5, 0.0)
+
+
+def _logit(probability: float) -> float:
+    probability = min(max(probability, 0.005), 0.995)
+    return math.log(probability / (1 - probability))
+
+
+def _answered(evidence: Evidence, point: Span) -> float:
+    """A logistic regression on both directions: that the point has any partner, and that an answer chooses it."""
+    chosen = [partner.covered for pair, partner in evidence.partners[1].items() if pair[0] == point]
+    backward = max(chosen, default=0.0)
+    forward = evidence.partnered[0].get(point, backward)
+    backward = backward if evidence.partnered[1] or not evidence.candidates[1] else forward
+    *weights, bias = _CALIBRATION
+    return 1 / (1 + math.exp(-weights[0] * _logit(forward) - weights[1] * _logit(backward) - bias))
+
+
+def _best(support: Mapping[Pair, float], point: Span, answers: set[Span]) -> tuple[float, Pair | None]:
+    own = [(value, pair) for pair, value in support.items() if pair[0] == point and pair[1] in answers]
+    return max(own, default=(0.0, None))
+
+
+def judge(example: Example, found: Found, evidence: Evidence, config: Config) -> Found:
+    """Gives each point its verdict, and makes the pairs agree with it.
+
+    Args:
+        example: The document.
+        found: The pairs that decoding chose.
+        evidence: What the network says when the final arguments, its candidates, are asked.
+        config: With an `unsure_below` of 0 the pairs stay as they are, and decide the statuses alone.
+    """
+    review, rebuttal = example.outlines
+    points, answers = map(list, evidence.candidates)
+    scores, support = pair_scores(evidence, config.asking_sides)
+    pairs, by_label = dict(found.pair_scores), list[Pair]()
+    answered = {point: _answered(evidence, point) if rebuttal else 0.0 for point in points}
+    if config.unsure_below:
+        pairs = {
+            pair: score
+            for pair, score in pairs.items()
+            if answered.get(pair[0], 0) >= _UNANSWERED_BELOW and pair[1] in evidence.candidates[1]
+        }
+        for point in set(points) - {point for point, _ in pairs}:
+            value, pair = _best(support, point, set(answers))
+            if pair and answered[point] >= _UNANSWERED_BELOW and value > config.answer_threshold:
+                pairs[pair] = scores[pair]
+    if config.structure_cues:
+        by_label = labels.pairs_by_label(example, points, answers, pairs)
+        claimed = {answer for _, answer in by_label}
+        pairs = {pair: score for pair, score in pairs.items() if pair[1] not in claimed or pair in by_label}
+        for point, answer in by_label:
+            pairs.setdefault((point, answer), evidence.candidates[0][point] * evidence.candidates[1][answer])
+            answered[point] = max(answered[point], _BY_LABEL)
+
+    pointers = {answer for answer in answers if is_pointer(labels.text_of(rebuttal, answer))}
+    general = example.document.general
+    verdicts = {}
+    for point in points:
+        own = {answer for other, answer in pairs if other == point}
+        probability = answered[point]
+        status: Status
+        if own and own <= pointers:
+            status = "deferred"
+            elsewhere = {answer for answer in answers if general is not None and answer[0] >= general} - pointers
+            value, pair = _best(support, point, elsewhere)
+            if pair and value > _POINTED_TO:
+                status, pairs[pair] = "answered", scores[pair]
+            else:
+                probability = min(probability, _best(support, point, set(answers) - pointers)[0])
+        elif own:
+            status = "answered" if probability >= config.unsure_below else "unsure"
+        else:
+            status = "unsure" if config.unsure_below and probability >= _UNANSWERED_BELOW else "unanswered"
+        verdicts[point] = Verdict(status, probability, labels.label_of(review, point))
+    span_scores = (evidence.candidates[0] | found.span_scores[0], evidence.candidates[1] | found.span_scores[1])
+    return dataclasses.replace(
+        found,
+        spans=(points, answers),
+        pairs=sorted(pairs),
+        span_scores=span_scores,
+        pair_scores=pairs,
+        verdicts=verdicts,
+    )
