@@ -6,8 +6,10 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 
 from pygraphnlp import _core
 from pygraphnlp._extras import needs_extra
@@ -63,3 +65,57 @@ def test_cuda_kernels_that_do_not_load_give_way_to_the_reference(monkeypatch):
     monkeypatch.setattr(_backends, "has_cuda_module", lambda: True)
     backend = _backends.load("crf", "cuda")
     assert backend.is_reference and "undefined symbol" in backend.advice and "install it again" in backend.advice
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    """A list to fill with the machine's compute capabilities."""
+    capabilities = []
+    monkeypatch.setattr(torch.cuda, "device_count", capabilities.__len__)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", capabilities.__getitem__)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(_backends, "loaded", {})
+    monkeypatch.setattr(_backends, "_advice_given", set())
+    return capabilities
+
+
+def on_gpu(index):
+    return SimpleNamespace(is_cpu=False, is_cuda=True, get_device=lambda: index)
+
+
+def pretend_cuda_module(monkeypatch, failures):
+    module = SimpleNamespace(connect=lambda index, *_: failures[index], toolkit=(13, 0))
+    monkeypatch.setitem(sys.modules, "pygraphnlp._cuda", module)
+    monkeypatch.setattr(_backends, "has_cuda_module", lambda: True)
+
+
+def test_a_t4_gets_the_cuda_kernels_and_an_a100_beside_it_gets_triton_too(gpus, monkeypatch):
+    pytest.importorskip("triton")
+    gpus += [(7, 5), (8, 0)]
+    pretend_cuda_module(monkeypatch, [None, None])
+    assert {_backends.for_tensor(family, on_gpu(0)).name for family in ("crf", "rouge")} == {"CUDA"}
+    with pytest.warns(UserWarning, match="Ampere"):
+        assert _backends.for_tensor("gcn", on_gpu(0)).is_reference
+    assert _backends.for_tensor("gcn", on_gpu(1)).name == "Triton"
+
+
+def test_kernels_that_the_gpu_cannot_run_give_one_message(gpus, monkeypatch):
+    pretend_cuda_module(monkeypatch, ["no kernel image", None])
+    with pytest.warns(UserWarning, match=r"nvcc 13\.0.*no kernel image.*nvidia-smi") as messages:
+        assert all(_backends.for_tensor(family, on_gpu(0)).is_reference for family in ("crf", "rouge", "crf"))
+    assert len(messages) == 1
+    assert _backends.for_tensor("crf", on_gpu(1)).name == "CUDA"
+
+
+@pytest.mark.skipif(not _backends.has_cuda_module(), reason="built without nvcc")
+@pytest.mark.skipif(Path("/dev/nvidiactl").exists() or torch.cuda.is_available(), reason="this machine has a driver")
+def test_the_real_kernels_notice_that_there_is_no_driver_for_them():
+    backend = _backends.load("crf", "cuda")
+    assert backend.is_reference and "do not run here" in backend.advice
+
+
+def test_the_core_links_neither_torch_nor_openmp():
+    if not shutil.which("ldd"):
+        pytest.skip("needs ldd")
+    linked = subprocess.run(["ldd", _core.__file__], capture_output=True, text=True, check=True).stdout
+    assert "libc." in linked and not re.search(r"lib(torch|c10|[gi]?omp)", linked)

@@ -5,7 +5,9 @@ if(NOT "$ENV{PYGRAPHNLP_CUDA}" STREQUAL "")
 endif()
 set(PYGRAPHNLP_CUDA ${wanted} CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO for when nvcc is present")
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND "$ENV{CUDAARCHS}" STREQUAL "")
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)  # 90 brings PTX too, for later GPUs
+  # sm_80's code also runs on sm_86 and sm_89. 90 brings PTX too, which the driver compiles for any later GPU.
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+  set(default_architectures TRUE)
 endif()
 
 if(NOT PYGRAPHNLP_CUDA)
@@ -27,6 +29,9 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
   endif()
   message(WARNING "${needs}: building without them.")
   return()
+endif()
+if(default_architectures AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+  list(APPEND CMAKE_CUDA_ARCHITECTURES 100-real 120-real)
 endif()
 
 # CMake knows nvcc's flag for C++20 only from 3.25.2.

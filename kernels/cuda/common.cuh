@@ -1,4 +1,4 @@
-// What every CUDA kernel uses. tests/emulation compiles the same sources for the host, with its own <cuda_*.h>.
+// What every CUDA kernel uses. tests/support/emulation compiles these sources for the host, with its own <cuda_*.h>.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -25,10 +25,25 @@ extern "C" __host__ __device__ void __assert_fail(const char*, const char*, unsi
     if (!(condition)) PGN_DEVICE_FAIL(message); \
   } while (false)
 
+// From sm_80 on, one instruction reduces a warp's integers. PGN_EMULATED is the architecture that the host imitates.
+#if __CUDA_ARCH__ >= 800 || PGN_EMULATED >= 80
+#define PGN_HAS_WARP_REDUCE
+#endif
+
 namespace pgn::cuda {
 
 constexpr int kWarp = 32;
 constexpr unsigned kAllLanes = 0xffffffff;
+
+// The sum over a whole warp, in every lane.
+__device__ __forceinline__ int warp_sum(int value) {
+#ifdef PGN_HAS_WARP_REDUCE
+  return __reduce_add_sync(kAllLanes, value);
+#else
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
+  return value;
+#endif
+}
 
 template <class T>
 __device__ __forceinline__ T* dynamic_shared() {
@@ -56,7 +71,12 @@ void launch(void (*kernel)(Parameters...), int64_t blocks, dim3 threads, size_t 
   }
   void* addresses[] = {&arguments...};
   const dim3 grid(unsigned(std::min(blocks, kMaxBlocks)));
-  check(cudaLaunchKernel(kernel, grid, threads, addresses, shared_bytes, current_stream()));
+#ifdef __CUDACC__
+  const auto entry = reinterpret_cast<const void*>(kernel);  // older toolkits have no overload for a function
+#else
+  const auto entry = kernel;
+#endif
+  check(cudaLaunchKernel(entry, grid, threads, addresses, shared_bytes, current_stream()));
 }
 
 }  // namespace pgn::cuda

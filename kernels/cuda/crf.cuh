@@ -106,7 +106,7 @@ class Block {
   template <class V>
   __device__ __forceinline__ V max(V value) {
     const auto larger = [](V a, V b) { return a > b ? a : b; };
-#if __CUDA_ARCH__ >= 800 || defined(PGN_EMULATED)
+#ifdef PGN_HAS_WARP_REDUCE
     // One instruction for five shuffles. Flipping the low bits of negative floats orders them as integers.
     const auto flip = [](int bits) { return bits ^ (bits >> 31 & 0x7fffffff); };
     if constexpr (std::is_same_v<V, int>) return across_warps(__reduce_max_sync(kAllLanes, value), larger);

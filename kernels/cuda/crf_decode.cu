@@ -1,4 +1,9 @@
-// Viterbi and n-best.
+// Viterbi and n-best decoding.
+//
+//     best[0][j] = start[j] + emissions[0][j]
+//     best[t][j] = max over i of (best[t - 1][i] + transitions[i][j]) + emissions[t][j]
+//
+// The path is traced back from the largest best[last][j] + end[j]. crf/paths.h finds the next best from those scores.
 #include "crf.cuh"
 #include "crf/paths.h"
 
@@ -48,8 +53,9 @@ struct Team {
   }
 };
 
+// NaN or +inf. A score of -inf only forbids.
 template <class T>
-__device__ __forceinline__ bool is_poison(T score) {
+__device__ __forceinline__ bool is_invalid(T score) {
   return !(score < -kForbidden<T>);
 }
 
@@ -58,13 +64,13 @@ __global__ void __launch_bounds__(kThreadLimit<Width>, 1)
     decode_kernel(DeviceProblem<T> problem, Steps steps, DecodeMemory<T> memory, int64_t n, int64_t* all_tags,
                   T* all_scores) {
   Block<T, Width, kVectors> block(problem.tags, memory.spill, kForbidden<T>);
-  const Columns<T, Width> moves(problem.transitions, problem.tags);
+  const Columns<T, Width> transitions(problem.transitions, problem.tags);
   T *const current = block.vector(kCurrent), *const previous = block.vector(kPrevious);
   const int64_t length = problem.length, own = blockIdx.x;
-  bool bad_moves = false, bad_ends = false;
+  bool bad_transitions = false, bad_ends = false;
   block.each_tag([&](int tag) {
-    for (int from = 0; from < problem.tags; ++from) bad_moves |= is_poison(problem.transition(from, tag));
-    bad_ends |= is_poison(problem.start_score(tag)) || is_poison(problem.end_score(tag));
+    for (int from = 0; from < problem.tags; ++from) bad_transitions |= is_invalid(problem.transition(from, tag));
+    bad_ends |= is_invalid(problem.start_score(tag)) || is_invalid(problem.end_score(tag));
   });
 
   for (int64_t row = blockIdx.x; row < problem.batch; row += gridDim.x) {
@@ -86,7 +92,7 @@ __global__ void __launch_bounds__(kThreadLimit<Width>, 1)
     team.for_each(n, [&](int64_t rank) { scores[rank] = rank == 0 && count == 0 ? T(0) : T(kForbidden<T>); });
     if (count == 0) continue;
 
-    bool bad = bad_ends || (bad_moves && count > 1);
+    bool bad = bad_ends || (bad_transitions && count > 1);
     double score = 0;
     for (int64_t step = 0; step < count; ++step) {
       const int slot = int(step) & (kStaged - 1);
@@ -94,9 +100,9 @@ __global__ void __launch_bounds__(kThreadLimit<Width>, 1)
       T top = kForbidden<T>;
       block.each_tag([&](int tag) {
         const T emission = block.vector(kEmissions + slot)[tag];
-        const T best = (step == 0 ? problem.start_score(tag) : moves.max_plus(previous, tag)) + emission;
+        const T best = (step == 0 ? problem.start_score(tag) : transitions.max_plus(previous, tag)) + emission;
         lattice.scores[step * problem.tags + tag] = current[tag] = best;
-        bad |= is_poison(emission) || is_poison(best);
+        bad |= is_invalid(emission) || is_invalid(best);
         top = fmax(top, best);
       });
       top = block.max(top);
@@ -110,7 +116,7 @@ __global__ void __launch_bounds__(kThreadLimit<Width>, 1)
     T best;
     team.choose(tags, count - 1, 0, best);
     score += best;
-    if (__syncthreads_or(bad || is_poison(score))) score = std::numeric_limits<double>::quiet_NaN();
+    if (__syncthreads_or(bad || is_invalid(score))) score = std::numeric_limits<double>::quiet_NaN();
     if (!(score > kForbidden<double>)) {
       team.for_each(n, [&](int64_t rank) { scores[rank] = T(score); });
       if (team.leads()) tags[lattice.positions[count - 1]] = -1;

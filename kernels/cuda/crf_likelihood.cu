@@ -1,4 +1,8 @@
-// The log-likelihood, its gradient and the marginals, by the method in sums.h.
+// The log-likelihood, its gradient and the marginals, by the forward-backward algorithm in crf/sums.h.
+//
+//     alpha[t][j] = logsumexp over i of (alpha[t - 1][i] + transitions[i][j]) + emissions[t][j]
+//     log-likelihood = score(gold path) - logsumexp over j of (alpha[last][j] + end[j])
+//     its gradient by emissions[t][j] = [gold[t] = j] - P(tag[t] = j)
 #include "crf_pairs.cuh"
 
 namespace pgn::crf {
@@ -11,7 +15,7 @@ struct Weights {
 
 constexpr int kWeightThreads = 128;
 
-// A block takes a column.
+// weight[i][j] = exp(transitions[i][j] - max over i of transitions[i][j]). A block takes a column.
 template <class T>
 __global__ void __launch_bounds__(kWeightThreads) weights_kernel(DeviceProblem<T> problem, Weights<T> weights) {
   Block<T, 0, 0> block(problem.tags, nullptr, 0);
@@ -221,7 +225,7 @@ struct RowPass {
   __device__ __forceinline__ void pass_back(int64_t step, int slot) {
     T *const marginal = block.vector(kMarginal), *const received = block.vector(kReceived + (slot & 1));
     const int64_t at = (row * problem.length + step) * problem.tags;
-    bool owes = false;
+    bool needs_exact_pass = false;
     block.each_tag([&](int tag) {
       const T own = marginal[tag], inflow = block.vector(kInflows + slot)[tag];
       block.vector(kInflows + slot)[tag] = own;
@@ -229,12 +233,12 @@ struct RowPass {
       const T value = inflow < kFaint<T> ? 0 : own * (1 / inflow);
       received[tag] = value;
       if (gold) terms.received[at + tag] = value;
-      owes |= inflow < kFaint<T> && own > kFaint<T>;
+      needs_exact_pass |= inflow < kFaint<T> && own > kFaint<T>;
     });
     if (step == 0) return;
-    owes = __syncthreads_or(owes);
+    needs_exact_pass = __syncthreads_or(needs_exact_pass);
     block.each_tag([&](int tag) { marginal[tag] = columns.dot(received, tag) * block.vector(kMasses + slot)[tag]; });
-    if (owes) pass_back_exactly(step, block.vector(kInflows + slot), at);
+    if (needs_exact_pass) pass_back_exactly(step, block.vector(kInflows + slot), at);
   }
 
   __device__ __forceinline__ void pass_back_exactly(int64_t step, const T* later, int64_t at) {

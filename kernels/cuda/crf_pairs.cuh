@@ -1,4 +1,6 @@
 // The gradients of the transitions, the start and the end: sums over all steps, taken in a fixed order.
+//
+//     gradient[i][j] = sum over rows, t of grad * ([gold[t] = i, gold[t + 1] = j] - P(tag[t] = i, tag[t + 1] = j))
 #pragma once
 
 #include "crf.cuh"

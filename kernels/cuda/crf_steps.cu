@@ -1,4 +1,6 @@
 // Finds each row's real positions and checks its labels, so that the other CRF kernels can trust both.
+//
+//     positions[row] = the t, in order, where mask[row][t] is on and tags[row][t] is not ignore_index
 #include <vector>
 
 #include "crf.cuh"
@@ -76,3 +78,9 @@ Steps find_steps(const Labels& labels, bool validate) {
 }
 
 }  // namespace pgn::crf
+
+// Every file is compiled for the same architectures, so one kernel answers for all.
+void pgn::cuda::load_kernels() {
+  cudaFuncAttributes attributes;
+  check(cudaFuncGetAttributes(&attributes, crf::find_steps_kernel));
+}

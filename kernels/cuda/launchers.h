@@ -8,6 +8,9 @@
 
 namespace pgn::cuda {
 
+// Throws if the current device cannot run these kernels: its driver is too old, or nothing was compiled for it.
+void load_kernels();
+
 // CRF
 CrfBestPaths crf_best_paths;
 CrfForward crf_forward;

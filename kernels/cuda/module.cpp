@@ -19,11 +19,9 @@ constexpr bool kEmulated = false;
 struct Torch {
   py::object module = py::module_::import("torch");
   py::object empty = module.attr("empty"), uint8 = module.attr("uint8");
-  // A torch built for the CPU has neither.
-  py::object device = py::getattr(module.attr("_C"), "_cuda_getDevice", py::none());
-  py::object stream = py::getattr(module.attr("_C"), "_cuda_getCurrentRawStream", py::none());
+  py::object device, stream;  // from `connect`
 };
-const Torch* torch = nullptr;  // never freed: it must outlast the interpreter
+Torch* torch = nullptr;  // never freed: it must outlast the interpreter
 
 // Needs the GIL, which guards the table.
 const Device& describe(int index) {
@@ -43,6 +41,7 @@ struct LaunchScope {
 
   LaunchScope() {
     if (!kEmulated) {
+      if (!torch->device) throw std::logic_error("connect must be called before any launcher");
       index = torch->device().cast<int>();
       stream = static_cast<cudaStream_t>(PyLong_AsVoidPtr(torch->stream(index).ptr()));
     }
@@ -69,6 +68,19 @@ void* allocate_from_torch(LaunchScope& scope, int64_t bytes) {
   if (kEmulated) tensor.attr("fill_")(0xff);  // NaN or -1, so that a read before any write shows
   scope.workspaces.push_back(tensor);
   return PyLong_AsVoidPtr(tensor.attr("data_ptr")().ptr());
+}
+
+// Returns CUDA's reason if the GPU cannot run these kernels.
+std::optional<std::string> connect_to_gpu(int index, py::object current_device, py::object current_stream) {
+  torch->device = std::move(current_device);
+  torch->stream = std::move(current_stream);
+  try {
+    check(cudaSetDevice(index));
+    load_kernels();
+  } catch (const Error& error) {
+    return cudaGetErrorString(error.status);
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -99,6 +111,9 @@ PYBIND11_MODULE(_cuda, module) {
   using namespace pgn::cuda;
   pgn::TensorReader::get();
   torch = new Torch;
+
+  module.def("connect", &connect_to_gpu);
+  module.attr("toolkit") = pybind11::make_tuple(CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
 
   // CRF
   PGN_BIND_LAUNCHER(crf_best_paths);

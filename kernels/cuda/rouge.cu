@@ -1,4 +1,8 @@
 // Chooses the ROUGE kernel for a shape. Only the host's sizes decide, so nothing waits for the device.
+//
+//     precision = hits / prediction's units,   recall = hits / target's units,   F1 = 2 hits / (sum of both units)
+//
+// A text's units are its n-grams for ROUGE-N, and its tokens for ROUGE-L.
 #include "rouge_block.cuh"
 #include "rouge_index.cuh"
 #include "rouge_lcs.cuh"

@@ -1,4 +1,6 @@
 // ROUGE-N and shared tokens for a pair that fits in a block's shared memory.
+//
+//     hits = sum over distinct n-grams g of min(count of g in the target, count of g in the prediction)
 #pragma once
 
 #include "rouge_grams.cuh"
@@ -53,7 +55,7 @@ __global__ void __launch_bounds__(1024)
       const int first = table.find(prediction + i, hash_gram(prediction + i, table.n));
       hits += first >= 0 && atomicAdd(unused + first, -1) > 0;
     }
-    hits = __reduce_add_sync(kAllLanes, hits);
+    hits = warp_sum(hits);
     if (lane() == 0) atomicAdd(&total, hits);
     __syncthreads();
     if (threadIdx.x == 0) write_result(results, pair, total, target_units, prediction_units);

@@ -1,5 +1,7 @@
 // ROUGE-N and shared tokens for long texts and large sets, through an index in global memory. The k-th copy of an
 // n-gram in a text is a key of its own, so clipped counts are counts of shared keys.
+//
+//     hits = |keys(target) ∩ keys(prediction)|,   keys(text) = {(g, k) : k < count of n-gram g in the text}
 #pragma once
 
 #include "rouge_grams.cuh"
@@ -85,9 +87,10 @@ __global__ void __launch_bounds__(kWarpsPerBlock* kWarp, 8)
   const Pairing pairing = index.pairing;
   const Texts targets = index.targets.texts;
   const int row_groups = divide_up(pairing.rows, rows_each), part_size = divide_up(targets.source.width, parts);
-  for (int64_t job = first_item(); job < pairing.batch * index.tiles * row_groups * parts; job += item_step()) {
-    const int64_t group = job / parts, table_number = group / row_groups, item = table_number / index.tiles;
-    const int begin = int(job - group * parts) * part_size, tile = int(table_number - item * index.tiles);
+  for (int64_t lookup = first_item(); lookup < pairing.batch * index.tiles * row_groups * parts;
+       lookup += item_step()) {
+    const int64_t group = lookup / parts, table_number = group / row_groups, item = table_number / index.tiles;
+    const int begin = int(lookup - group * parts) * part_size, tile = int(table_number - item * index.tiles);
     const int first_row = int(group - table_number * row_groups) * rows_each;
     const int count = min(kTileColumns, pairing.columns - tile * kTileColumns);
     const GramTable table = index.table(item, tile);
@@ -163,8 +166,8 @@ void score_with_index(const PaddedRows& targets, const PaddedRows& predictions, 
   drop_padding(index.targets.texts, index.predictions.texts);
   const int64_t positions = targets.count * targets.width + predictions.count * predictions.width;
   launch_warps(index_kernel, divide_up<int64_t>(positions, kWarp), 0, index);
-  const int64_t jobs = tables * divide_up(pairing.rows, rows_each) * parts;
-  launch_warps(look_up_kernel<T>, jobs, 0, index, rows_each, parts, totals, results);
+  const int64_t lookups = tables * divide_up(pairing.rows, rows_each) * parts;
+  launch_warps(look_up_kernel<T>, lookups, 0, index, rows_each, parts, totals, results);
   if (parts > 1) launch_warps(totals_kernel<T>, divide_up<int64_t>(pairing.pairs(), kWarp), 0, index, totals, results);
 }
 

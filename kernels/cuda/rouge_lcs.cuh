@@ -1,4 +1,8 @@
 // ROUGE-L of long texts. A warp sweeps a tile of the table, 32 rows at a time: a vote gives each column's matches.
+//
+//     L[i][j] = L[i - 1][j - 1] + 1 if target[i] = prediction[j], else max(L[i - 1][j], L[i][j - 1])
+//
+// A column is held as its differences L[i][j] - L[i - 1][j], a bit each, and advanced by rouge/scalar.h's advance_lcs.
 #pragma once
 
 #include "rouge_rows.cuh"
@@ -39,7 +43,7 @@ __device__ void sweep_tile(const int64_t* rows, int row_count, const int64_t* co
 __device__ void write_length(const unsigned* grown, int row_count, int column_count, float* scores, int64_t pair) {
   int length = 0;
   for (int strip = lane(); strip * kWarp < row_count; strip += kWarp) length += __popc(grown[strip]);
-  length = __reduce_add_sync(kAllLanes, length);
+  length = warp_sum(length);
   if (lane() == 0) write_result(scores, pair, length, row_count, column_count);
 }
 

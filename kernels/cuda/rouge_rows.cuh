@@ -83,7 +83,7 @@ struct PaddedRows {
   __device__ int copy_part(int64_t row, int part, int parts, const int* counts, int64_t* to) const {
     int before = 0;
     for (int earlier = lane(); earlier < part; earlier += kWarp) before += counts[earlier];
-    before = __reduce_add_sync(kAllLanes, before);
+    before = warp_sum(before);
     return before + keep_part<true>(row, part, parts, to + before);
   }
 

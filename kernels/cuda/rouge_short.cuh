@@ -1,4 +1,8 @@
 // Every metric for pairs of sentences. A warp takes a pair, and each lane finds all that one n-gram matches.
+//
+//     matches[j] = {i : the target's n-gram at i is the prediction's at j}, a bit for each i
+//
+// ROUGE-N counts each set up to its size, and ROUGE-L takes them in order as the columns of rouge_lcs.cuh's table.
 #pragma once
 
 #include "rouge_grams.cuh"
@@ -77,7 +81,7 @@ struct ShortPair {
       // Equal n-grams queue at the target's last copy, and as many as it has copies are hits.
       if (copies) hits += atomicAdd(claims + last, 1) < (metric.kind == Metric::ngrams ? copies : 1);
     }
-    return __reduce_add_sync(kAllLanes, hits);
+    return warp_sum(hits);
   }
 
   __device__ int lcs_length(int units) {

@@ -24,10 +24,17 @@ T* workspace(int64_t count) {
   return static_cast<T*>(allocate_workspace(count * int64_t(sizeof(T))));
 }
 
+struct Error : std::runtime_error {
+  explicit Error(cudaError_t status)
+      : runtime_error(std::string("CUDA error in a pygraphnlp kernel: ") + cudaGetErrorString(status)),
+        status(status) {}
+  cudaError_t status;
+};
+
 inline void check(cudaError_t status) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // or the next launch would report it again
-  throw std::runtime_error(std::string("CUDA error in a pygraphnlp kernel: ") + cudaGetErrorString(status));
+  throw Error(status);
 }
 
 }  // namespace pgn::cuda

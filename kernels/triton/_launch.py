@@ -16,6 +16,8 @@ import triton.language as tl
 from torch import Tensor
 from triton.compiler import ASTSource
 
+from ._fit import compile_to_fit
+
 MAX_PROGRAMS = 2**31 - 1
 # A launch this small takes the host longer than the GPU, so repeating work in each program to save one pays.
 FEW_PROGRAMS = 512
@@ -133,7 +135,7 @@ class Launcher:
             "enable_fp_fusion": True,
         }
         source = ASTSource(self.function, self._signature(variant), constants, attributes)
-        return triton.compile(source, target, options)
+        return compile_to_fit(source, target, options)
 
     def __call__(self, programs: int, *args: Any, extent: float = math.inf) -> None:
         first, variant = 0, self.variant(args, extent)

@@ -1,5 +1,6 @@
 """Which implementation serves an op family on a device."""
 
+import contextlib
 import importlib
 import importlib.util
 import warnings
@@ -9,7 +10,8 @@ from types import ModuleType
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+
+from . import _torch
 
 try:
     core = importlib.import_module("pygraphnlp._core")
@@ -19,7 +21,7 @@ except ModuleNotFoundError as error:
         "if pygraphnlp is already installed, start Python outside the clone."
     ) from error
 except ImportError as error:
-    if "PYGRAPHNLP_CPU" in str(error):  # it did load, and refused the setting
+    if error.path is None:  # it did load, and its own message says what it refused
         raise
     raise ImportError(
         f"the compiled core does not load ({error}). Build it again here: run `pip install -e .` in a clone."
@@ -51,7 +53,7 @@ class Backend:
 
 REFERENCE = Backend("reference")
 
-# By family and device type.
+# By family and device.
 loaded: dict[tuple[str, str], Backend] = {}
 _advice_given: set[str] = set()
 
@@ -66,34 +68,58 @@ def has_cuda_module() -> bool:
     return importlib.util.find_spec("pygraphnlp._cuda") is not None
 
 
-def _has_only_old_gpus() -> bool:
-    capabilities = [torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count())]
-    return bool(capabilities) and max(capabilities) < (8, 0)
+def _reference(advice: str) -> Backend:
+    return Backend(REFERENCE.name, advice=advice)
 
 
-def load(family: str, device_type: str) -> Backend:
+def _load_cuda(index: int) -> Backend:
+    rebuild = "For the CUDA kernels, put nvcc on PATH and install it again."
+    if not has_cuda_module():
+        return _reference(f"it was built without nvcc. {rebuild}")
+    try:
+        module = importlib.import_module("pygraphnlp._cuda")
+    except ImportError as error:
+        return _reference(f"its CUDA kernels do not load ({error}). {rebuild}")
+    # The module has its own copy of the CUDA runtime, which may be too new for a driver that serves torch's.
+    with torch.cuda.device(index) if torch.cuda.is_available() else contextlib.nullcontext():
+        failure = module.connect(index, _torch.current_device, _torch.current_stream)
+    if failure is None:
+        return Backend("CUDA", module)
+    return _reference(
+        f"its CUDA kernels, built with nvcc {module.toolkit[0]}.{module.toolkit[1]}, do not run here ({failure}). "
+        "Install it again with an nvcc no newer than the CUDA version that nvidia-smi shows, and with CUDAARCHS=native."
+    )
+
+
+def _load_triton(family: str, index: int) -> Backend:
+    # With no GPU, the tensors are a compiler's fake ones.
+    if index < torch.cuda.device_count() and torch.cuda.get_device_capability(index) < (8, 0):
+        return _reference("the GPU is too old for its graph kernels, which need compute capability 8.0 (Ampere).")
+    if not importlib.util.find_spec("triton"):
+        return _reference("Triton is missing. For the GPU kernels, run `pip install triton`.")
+    return Backend("Triton", importlib.import_module(f"pygraphnlp.kernels.{family}"))
+
+
+def load(family: str, device: str) -> Backend:
+    """The back end of a family on a device such as "cpu" or "cuda:1". Plain "cuda" is the first GPU."""
+    device_type, _, index = device.partition(":")
     # Meta tensors reach only the kernels' shape functions.
     if device_type in ("cpu", "meta"):
         return Backend(f"C++ ({core.isa})", core, reads_halves=False)
     if device_type != "cuda" or torch.version.hip:
-        advice = f"it has no kernels for {device_type} devices. The fast ones run on the CPU and NVIDIA GPUs."
-    elif _has_only_old_gpus():
-        advice = "the GPU is too old for its kernels, which need compute capability 8.0 (Ampere) or later."
-    elif family in CUDA_FAMILIES:
-        try:
-            return Backend("CUDA", importlib.import_module("pygraphnlp._cuda"))
-        except ImportError as error:
-            cause = f"its CUDA kernels do not load ({error})" if has_cuda_module() else "it was built without nvcc"
-        advice = f"{cause}. For the CUDA kernels, put nvcc on PATH and install it again."
-    else:
-        if importlib.util.find_spec("triton"):
-            return Backend("Triton", importlib.import_module(f"pygraphnlp.kernels.{family}"))
-        advice = "Triton is missing. For the GPU kernels, run `pip install triton`."
-    return Backend(REFERENCE.name, advice=advice)
+        kind = "ROCm" if device_type == "cuda" else device_type
+        return _reference(f"it has no kernels for {kind} devices. The fast ones run on the CPU and NVIDIA GPUs.")
+    return _load_cuda(int(index or 0)) if family in CUDA_FAMILIES else _load_triton(family, int(index or 0))
 
 
 def for_tensor(family: str, tensor: Tensor) -> Backend:
-    key = family, "cpu" if tensor.is_cpu else "cuda" if tensor.is_cuda else tensor.device.type
+    if tensor.is_cpu:
+        key = family, "cpu"
+    elif tensor.is_cuda:  # one machine's GPUs may be of different ages
+        index = tensor.get_device()
+        key = family, f"cuda:{index}" if index else "cuda"
+    else:
+        key = family, tensor.device.type
     backend = loaded.get(key)
     if backend is None:
         backend = loaded[key] = load(*key)
@@ -105,6 +131,6 @@ def for_tensor(family: str, tensor: Tensor) -> Backend:
 
 def select(family: str, tensor: Tensor) -> Backend:
     """The back end for a call. torch.func and forward-mode derivatives need the reference's plain operations."""
-    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+    if _torch.in_forward_mode() or _torch.in_torch_func():
         return REFERENCE
     return for_tensor(family, tensor)

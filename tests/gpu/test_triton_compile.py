@@ -12,8 +12,13 @@ import torch
 
 pytest.importorskip("triton")
 
-# What a block may use on sm_86 and sm_89. sm_80 and sm_90 allow more.
-SHARED_MEMORY_LIMIT = 99 * 1024
+# What a block may use, in KiB, from the CUDA programming guide's table of compute capabilities.
+SHARED_MEMORY = {80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
+TENSOR_MEMORY_COLUMNS = 512
+
+# An architecture, a dtype, the bits of an offset, and which kernels. `.ci/matrix triton` asks for every target.
+QUICK = ["90 bfloat16 64 all", "86 float32 32 products", "100 float32 32 products"]
+EVERY = [f"{number} {kind} all" for number in SHARED_MEMORY for kind in ("float32 32", "bfloat16 64", "float16 32")]
 
 
 @pytest.fixture
@@ -22,9 +27,8 @@ def variants():
     return importlib.import_module("tests.support.triton_variants")
 
 
-@pytest.mark.parametrize("target", ["80 float32 32", "90 float32 32", "90 bfloat16 64"])
-def test_every_kernel_compiles_within_shared_memory(variants, target):
-    """A target is an architecture, a dtype and the bits of an offset."""
+@pytest.mark.parametrize("target", EVERY if os.environ.get("PYGRAPHNLP_EVERY_GPU") else QUICK)
+def test_kernels_compile_within_shared_and_tensor_memory(variants, target):
     result = subprocess.run(
         [sys.executable, "-m", variants.__name__, *target.split()],
         cwd=Path(__file__).parents[2],
@@ -33,9 +37,12 @@ def test_every_kernel_compiles_within_shared_memory(variants, target):
         text=True,
     )
     assert result.returncode == 0, result.stderr
-    sizes = json.loads(result.stdout)
-    assert set(sizes) == {variants.label(launcher) for launcher in variants.all_launchers()}
-    assert max(sizes.values()) <= SHARED_MEMORY_LIMIT, sizes
+    needs = json.loads(result.stdout)
+    if target.endswith("all"):
+        assert set(needs) == {variants.label(launcher) for launcher in variants.all_launchers()}
+    assert "_gcn_matrix.propagate" in needs
+    for name, (shared, columns) in needs.items():
+        assert shared <= 1024 * SHARED_MEMORY[int(target.split()[0])] and columns <= TENSOR_MEMORY_COLUMNS, name
 
 
 def test_new_sizes_need_no_new_compilation(variants):

@@ -8,8 +8,6 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from pygraphnlp.ops import _backends
-
 compiler = pytest.importorskip("triton.compiler.compiler")
 
 
@@ -84,12 +82,3 @@ def test_each_device_has_its_own_load_and_stream(driver, launch):
         launch()
     assert driver.launches == [(f"stream of {device}", f"function on {device}") for device in (0, 1, 0)]
     assert driver.loads == [0, 1]
-
-
-@pytest.mark.parametrize(("capabilities", "served"), [([(7, 5)], False), ([(8, 0)], True), ([(6, 1), (12, 0)], True)])
-def test_gpus_before_ampere_get_the_reference(monkeypatch, capabilities, served):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(capabilities))
-    monkeypatch.setattr(torch.cuda, "get_device_capability", capabilities.__getitem__)
-    assert _backends.load("gcn", "cuda").is_reference != served
-    for family in ("gcn", "crf"):
-        assert ("Ampere" in _backends.load(family, "cuda").advice) != served

@@ -1,6 +1,6 @@
 """Finds the compilations that calls of the ops would make on a GPU, and makes them without one.
 
-Run as `python -m tests.support.triton_variants 90 float32 32`: a process that has interpreted cannot compile.
+Run as `python -m tests.support.triton_variants 90 float32 32 all`: a process that has interpreted cannot compile.
 """
 
 import contextlib
@@ -73,16 +73,22 @@ def largest_variants(dtype):
     return list(variants)
 
 
-def shared_memory(architecture, dtype, offset_bits):
+def measure(architecture, dtype, offset_bits, products_only=False):
+    """The most shared memory, in bytes, and tensor memory, in columns, that each kernel needs."""
     target = GPUTarget("cuda", architecture, 32)
     with mock.patch.object(_launch, "NARROW_BELOW", 0 if offset_bits == 64 else _launch.NARROW_BELOW):
         variants = largest_variants(dtype)
-    sizes = {}
+    needs = {}
     for launcher, variant in variants:
-        size = launcher.compile(variant, target).metadata.shared
-        sizes[label(launcher)] = max(size, sizes.get(label(launcher), 0))
-    return sizes
+        # Only the kernels with products are pipelined, and only they come near a limit.
+        if products_only and "STAGES" not in launcher.function.arg_names:
+            continue
+        compiled = launcher.compile(variant, target).metadata
+        shared, columns = needs.get(label(launcher), (0, 0))
+        needs[label(launcher)] = max(shared, compiled.shared), max(columns, compiled.tmem_size or 0)
+    return needs
 
 
 if __name__ == "__main__":
-    print(json.dumps(shared_memory(int(sys.argv[1]), getattr(torch, sys.argv[2]), int(sys.argv[3]))))
+    architecture, dtype, offset_bits, kernels_wanted = sys.argv[1:]
+    print(json.dumps(measure(int(architecture), getattr(torch, dtype), int(offset_bits), kernels_wanted == "products")))

@@ -12,6 +12,8 @@ from pathlib import Path
 from filelock import FileLock
 
 SOURCE = Path(__file__).parent
+# 75 takes the code for GPUs before Ampere, with their shared memory.
+ARCHITECTURE = os.environ.get("PYGRAPHNLP_EMULATE", "80")
 
 
 def _cmake(*arguments):
@@ -28,7 +30,7 @@ def cuda_module():
     import pybind11
 
     sanitized = hasattr(ctypes.CDLL(None), "__asan_init")
-    build = SOURCE.parents[2] / "build" / f"emulation-{sys.implementation.cache_tag}{'-asan' * sanitized}"
+    build = SOURCE.parents[2] / "build" / f"sm{ARCHITECTURE}-{sys.implementation.cache_tag}{'-asan' * sanitized}"
     build.mkdir(parents=True, exist_ok=True)
     with FileLock(build / "lock"):
         _cmake(
@@ -36,6 +38,7 @@ def cuda_module():
             f"-B{build}",
             f"-DPython_EXECUTABLE={sys.executable}",
             f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
+            f"-DARCHITECTURE={ARCHITECTURE}",
             f"-DPYGRAPHNLP_SANITIZE={sanitized}",
         )
         _cmake("--build", build, "--parallel", os.cpu_count())

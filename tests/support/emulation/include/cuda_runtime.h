@@ -122,6 +122,7 @@ T __shfl_down_sync(unsigned mask, T value, int distance, int width = 32) {
   return emulation::shuffle(mask, value, emulation::lane() % width + distance, width);
 }
 
+#if PGN_EMULATED >= 80
 template <class T>
 T __reduce_add_sync(unsigned mask, T value) {
   return emulation::reduce(mask, value, std::plus<T>());
@@ -134,6 +135,7 @@ template <class T>
 T __reduce_min_sync(unsigned mask, T value) {
   return emulation::reduce(mask, value, [](T a, T b) { return a < b ? a : b; });
 }
+#endif
 inline unsigned __ballot_sync(unsigned mask, int vote) {
   return emulation::reduce(mask, unsigned(vote != 0) << emulation::lane(), std::bit_or<unsigned>());
 }

@@ -1,8 +1,10 @@
-// Stands in for the host side of the CUDA runtime. The device is a small A100.
+// Stands in for the host side of the CUDA runtime. The device is a small A100 or T4.
 #pragma once
 
 #include <cstddef>
 #include <cstring>
+
+#define CUDART_VERSION 12000
 
 using cudaStream_t = struct Stream*;
 enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration };
@@ -13,7 +15,7 @@ inline const char* cudaGetErrorString(cudaError_t) { return "invalid configurati
 inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 
 inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
-  *value = attribute == cudaDevAttrMultiProcessorCount ? 2 : 163 * 1024;
+  *value = attribute == cudaDevAttrMultiProcessorCount ? 2 : (PGN_EMULATED >= 80 ? 163 : 64) * 1024;
   return cudaSuccess;
 }
 
