@@ -17,9 +17,11 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=("cpu", "cuda"), help="default: the GPU if there is one")
 
 
-def add_outputs(parser: argparse.ArgumentParser) -> None:
-    """Adds `--output` and `--html`, for a command that predicts."""
-    parser.add_argument("--output", type=Path, metavar="FILE.jsonl", help="write JSON lines, not a table")
+def add_outputs(parser: argparse.ArgumentParser, csv: bool = False) -> None:
+    """Adds `--output` and `--html`, for a command that predicts, and with `csv` also writes CSV."""
+    also = ", or to FILE.csv a row for each point," if csv else ""
+    name = "FILE" if csv else "FILE.jsonl"
+    parser.add_argument("--output", type=Path, metavar=name, help=f"write JSON lines{also} and print no table")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write a report")
 
 

@@ -10,6 +10,9 @@ from pathlib import Path
 
 from .records import Line, filled_lines, located
 
+LONGEST_CELL = 2_000_000
+"""In characters. The csv module's own limit is under that of a rebuttal."""
+
 _DELIMITERS = "\t,;|"
 _LINES_ABOVE_HEADER = 10
 _LONGEST_HEADER = 100_000
@@ -48,6 +51,7 @@ def split_cells(path: Path, text: str, delimiter: str, after: int = 0) -> Iterat
     Yields:
         The number of each row's first line, and its cells.
     """
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
     lines = (match[0] for match in itertools.islice(_LINE.finditer(text), after, None))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     number = after + 1

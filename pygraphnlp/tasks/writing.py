@@ -78,7 +78,7 @@ def write_output(path: Path, text: str) -> None:
 
 
 @contextmanager
-def json_lines_to(path: Path) -> Iterator[Callable[[Any], None]]:
+def results_to(path: Path, header: str = "") -> Iterator[Callable[[str], None]]:
     """Writes results as they finish, so that an interruption loses none of them.
 
     They go to `path` with ".partial" added, which becomes `path` at the end, so a file called `path` is always whole.
@@ -86,33 +86,41 @@ def json_lines_to(path: Path) -> Iterator[Callable[[Any], None]]:
 
     Args:
         path: A file, a link, a pipe or /dev/stdout.
+        header: Written first.
 
     Yields:
-        A function that writes one result, as a line of JSON.
+        A function that writes the text of one result.
     """
     is_stream = _is_stream(path)
     target = path.resolve() if path.is_symlink() and not is_stream else path
     draft = path if is_stream else _unused_name(target)
     count = size = 0
 
-    def write(result: Any) -> None:
-        nonlocal count, size
-        line = (json.dumps(result) + "\n").encode()
-        rest = memoryview(line)
+    def append(text: str) -> None:
+        nonlocal size
+        content = text.encode(errors="replace")
+        rest = memoryview(content)
         while rest:
             rest = rest[file.write(rest) :]
-        count, size = count + 1, size + len(line)
+        size += len(content)
+
+    def write(text: str) -> None:
+        nonlocal count
+        append(text)
+        count += 1
 
     with draft.open("ab" if is_stream else "xb", buffering=0) as file:
         if is_stream:
+            append(header)
             yield write
             return
         try:
             if target.exists():
                 shutil.copymode(target, draft)
+            append(header)
             yield write
         except BaseException as error:
-            file.truncate(size)  # a full disk leaves half a line
+            file.truncate(size)  # a full disk leaves half a result
             if count:
                 error.add_note(
                     f"the first {count:,} results are in {draft}" if count > 1 else f"one result is in {draft}"
@@ -121,6 +129,13 @@ def json_lines_to(path: Path) -> Iterator[Callable[[Any], None]]:
                 draft.unlink()
             raise
     publish(draft, target)
+
+
+@contextmanager
+def json_lines_to(path: Path) -> Iterator[Callable[[Any], None]]:
+    """`results_to`, with a function that writes each result as a line of JSON."""
+    with results_to(path) as write:
+        yield lambda result: write(json.dumps(result) + "\n")
 
 
 def _unused_name(path: Path) -> Path:
