@@ -18,6 +18,8 @@ _SMALLEST_TELLING_VOCABULARY = 1000
 _AUTHORS_VOICE = re.compile(r"(?i)\b(?:we|our|thanks?|thank you|the reviewers?|revis(?:ed|ion)|updated)\b")
 _REVIEWERS_VOICE = re.compile(r"\bI\b(?!\.)|(?i:\b(?:authors?|(?:this|the) paper (?:\w+s|is))\b)|\?$")
 _FEWEST_VOICED = 2
+_LEAST_LEAD = 0.4
+"""By which the review sounds more like the authors than the rebuttal does. It is about -0.85 when they are in order."""
 
 
 def _is_foreign(sentences: Sequence[str], vocabulary: Vocabulary) -> bool:
@@ -37,7 +39,11 @@ def _voices(sentences: Sequence[str]) -> tuple[int, int]:
 def _is_swapped(review: Sequence[str], rebuttal: Sequence[str]) -> bool:
     (review_as_authors, review_as_reviewer), (as_authors, as_reviewer) = _voices(review), _voices(rebuttal)
     lead = (review_as_authors - review_as_reviewer) / len(review) - (as_authors - as_reviewer) / max(len(rebuttal), 1)
-    return review_as_authors >= max(_FEWEST_VOICED, review_as_reviewer / 2) and as_reviewer >= as_authors and lead > 0.4
+    return (
+        review_as_authors >= max(_FEWEST_VOICED, review_as_reviewer / 2)
+        and as_reviewer >= max(as_authors, 1)
+        and lead > _LEAST_LEAD
+    )
 
 
 def find_problem(example: Example, vocabulary: Vocabulary) -> str | None:

@@ -31,7 +31,11 @@ _CELLS_PER_BATCH = 32_768
 
 
 class PairExtractor:
-    """Finds a review's points, the answers in its rebuttal, and which answers which. Make one with `load`."""
+    """Finds a review's points, the answers in its rebuttal, and which answers which. Make one with `load`.
+
+    Args:
+        model: The encoder and the networks.
+    """
 
     def __init__(self, model: Ensemble) -> None:
         self.model = model
@@ -54,7 +58,11 @@ class PairExtractor:
         return cls(model)
 
     def export(self) -> model_folder.SavedModel:
-        """The networks' matrices are stored as float16, which halves the folder."""
+        """The model, with its networks' matrices in float16, which halves the folder.
+
+        Returns:
+            What `model_folder.save` takes.
+        """
         weights = {
             name: tensor.half() if name.startswith("members.") and tensor.dim() > 1 else tensor
             for name, tensor in model_folder.own_weights(self.model).items()
@@ -119,7 +127,14 @@ class PairExtractor:
 
     @torch.no_grad()
     def extract(self, examples: Sequence[Example]) -> dict[Example, Found]:
-        """What decoding finds in each of the `examples` from `prepare`."""
+        """Decodes documents, without checking that the model can judge them.
+
+        Args:
+            examples: From `prepare`.
+
+        Returns:
+            What is found in each.
+        """
         found: dict[Example, Found] = {}
         for batch in _batches(examples):
             found.update(zip(batch, Decoder(self.model, batch).extract(), strict=True))
@@ -127,7 +142,14 @@ class PairExtractor:
 
     @torch.no_grad()
     def score(self, examples: Sequence[Example]) -> metrics.Scores:
-        """`evaluate`, on the `examples` from `prepare`."""
+        """`evaluate`, for documents that are prepared already.
+
+        Args:
+            examples: From `prepare`, with gold arguments.
+
+        Returns:
+            What `evaluate` does.
+        """
         gold, found, from_gold = [], [], []
         for batch in _batches(examples):
             decoder = Decoder(self.model, batch)
@@ -137,7 +159,14 @@ class PairExtractor:
         return metrics.score(gold, found, from_gold)
 
     def prepare(self, documents: Iterable[Document]) -> Iterator[list[Example]]:
-        """The documents with their cues and sentence vectors, in order and in groups that bound the memory."""
+        """Computes the documents' cues and sentence vectors.
+
+        Args:
+            documents: Any number.
+
+        Yields:
+            Their examples, in order and in groups that bound the memory.
+        """
         for chunk in _chunks(documents):
             examples = [self.model.example(document) for document in chunk]
             self.model.fill_caches(examples)

@@ -45,7 +45,13 @@ class Point(Argument):
 
 @dataclass(frozen=True)
 class ArgumentPair:
-    """A point and an answer to it. `score` is the probability of exactly these two spans' being a pair."""
+    """A point and an answer to it.
+
+    Attributes:
+        review: The point.
+        rebuttal: The answer.
+        score: The probability of exactly these two spans' being a pair.
+    """
 
     review: Point
     rebuttal: Argument
@@ -74,7 +80,15 @@ class Prediction:
 
     @classmethod
     def of(cls, document: Document, found: Found) -> Self:
-        """From the spans that decoding `found` in `document`."""
+        """Gives the spans their text.
+
+        Args:
+            document: The input.
+            found: What decoding found in it.
+
+        Returns:
+            The prediction.
+        """
 
         def argument(side: int, span: Span) -> Argument:
             passage = document.passages[side]
@@ -98,7 +112,14 @@ class Prediction:
         )
 
     def answers(self, point: Argument) -> list[Argument]:
-        """The rebuttal's arguments that are paired with `point`, in order."""
+        """What the rebuttal says to a point.
+
+        Args:
+            point: One of `review`.
+
+        Returns:
+            The arguments that are paired with it, in order.
+        """
         return [pair.rebuttal for pair in self.pairs if pair.review.span == point.span]
 
     @property
@@ -118,7 +139,11 @@ class Prediction:
         return f"{counts['answered']} of {points} review point{'s' * (points != 1)} answered{''.join(others)}"
 
     def to_json(self) -> dict[str, Any]:
-        """One line of `pygraphnlp pairs predict --output`. Once corrected, it is data for training."""
+        """One line of `pygraphnlp pairs predict --output`. Once corrected, it is data for training.
+
+        Returns:
+            What `json.dumps` takes.
+        """
         document = self.document
         passages = dict(zip(SIDES, document.passages, strict=True))
         arguments = {side: list(getattr(self, side)) for side in SIDES}
@@ -128,6 +153,7 @@ class Prediction:
                     listed.append(getattr(pair, side))
         return {
             **({} if document.id is None else {"id": document.id}),
+            **{name: value for name in ("submission", "reviewer") if (value := getattr(document, name))},
             **({} if self.problem is None else {"problem": self.problem}),
             "review": [list(argument.span) for argument in self.review],
             "rebuttal": [list(argument.span) for argument in self.rebuttal],
