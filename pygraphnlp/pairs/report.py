@@ -1,27 +1,79 @@
-"""The HTML report: both passages with their pairs linked, and the two graphs."""
+"""The HTML report: each point beside its answers, and for several documents, their totals and an index."""
 
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from markupsafe import Markup
 from torch import Tensor
 
 from ..tasks.pages import render_page
-from .data.documents import Passage, Span
-from .prediction import Prediction
+from .data.documents import Passage
+from .markdown_html import render_markdown
+from .prediction import STATUSES, Argument, Point, Prediction
 
+MOST_DOCUMENTS_WITH_GRAPHS = 10
+"""A thread's worth. In a larger batch the graphs would be most of the page, and of its cost."""
 MOST_EDGES = 600
 """Of each graph; the report says when it draws only the strongest."""
 
 
-def _runs(passage: Passage, owners: Mapping[int, Span]) -> list[tuple[Span | None, str]]:
-    """The whole text, in stretches that each lie in one argument, or in none."""
-    runs = []
-    for owner, group in itertools.groupby(range(len(passage)), owners.get):
-        indices = list(group)
-        start, end = passage.offsets((indices[0], indices[-1]))
-        runs.append((owner, passage.text[start:end]))
-    return runs
+def render(results: Sequence[tuple[Prediction, Mapping[str, Tensor]]]) -> str:
+    """Makes the report.
+
+    Args:
+        results: Each prediction, with its `PairExtractor.graphs` or with `{}` to draw none.
+
+    Returns:
+        One page of HTML, which loads nothing else.
+    """
+    views = [_view(number, *result) for number, result in enumerate(results, start=1)]
+    totals = {status: sum(view["counts"][status] for view in views) for status in STATUSES}
+    return render_page("pairs/report.html", views=views, totals=totals)
+
+
+def _view(number: int, prediction: Prediction, graphs: Mapping[str, Tensor]) -> dict[str, Any]:
+    document = prediction.document
+    review, rebuttal = document.passages
+    has_labels = any(point.label for point in prediction.review)
+    rows = [
+        {
+            "point": point,
+            # A number of ours beside the reviewer's own would be taken for one of them.
+            "label": point.label or ("Unnumbered" if has_labels else f"Point {place}"),
+            "html": _html(review, point),
+            "answers": [
+                (_html(rebuttal, answer), document.is_general(answer.span)) for answer in prediction.answers(point)
+            ],
+        }
+        for place, point in enumerate(prediction.review, start=1)
+    ]
+    paired = sorted({pair.rebuttal for pair in prediction.pairs}, key=lambda answer: answer.span)
+    return {
+        "number": number,
+        "name": document.name or f"Review {number}",
+        "prediction": prediction,
+        "counts": prediction.counts,
+        "rows": rows,
+        "whole": [list(_stretches(review, prediction.review)), list(_stretches(rebuttal, paired))],
+        "graphs": {name: _strongest_edges(weights) for name, weights in graphs.items() if weights.any()},
+    }
+
+
+def _html(passage: Passage, argument: Argument) -> Markup:
+    first, last = argument.span
+    pieces = passage.markdown[first : last + 1] if passage.markdown else [argument.text]
+    return render_markdown("".join(pieces).strip())
+
+
+def _stretches(passage: Passage, arguments: Sequence[Argument]) -> Iterator[tuple[str | None, str]]:
+    """The whole text, in stretches: each argument with its status, and what lies between with None."""
+    done = 0
+    for argument in arguments:
+        yield None, passage.text[done : argument.start]
+        status = argument.status if isinstance(argument, Point) else "answered"
+        yield status, passage.text[max(done, argument.start) : argument.end]
+        done = max(done, argument.end)
+    yield None, passage.text[done:]
 
 
 def _strongest_edges(weights: Tensor) -> dict[str, Any]:
@@ -29,31 +81,3 @@ def _strongest_edges(weights: Tensor) -> dict[str, Any]:
     kept = values.argsort(stable=True)[-MOST_EDGES:]
     edges = [(*place, value) for place, value in zip(places[kept].tolist(), values[kept].tolist(), strict=True)]
     return {"edges": edges, "count": len(values)}
-
-
-def _view(index: int, prediction: Prediction, graphs: Mapping[str, Tensor]) -> dict[str, Any]:
-    pairs = [(pair.review.span, pair.rebuttal.span) for pair in prediction.pairs]
-    spans = [
-        sorted({argument.span for argument in arguments} | {pair[side] for pair in pairs})
-        for side, arguments in enumerate((prediction.review, prediction.rebuttal))
-    ]
-    numbers = {span: number for number, span in enumerate(spans[0], start=1)}
-    points_of: list[dict[Span, list[int]]] = [{span: [number] for span, number in numbers.items()}, {}]
-    for point, answer in pairs:
-        points_of[1].setdefault(answer, []).append(numbers[point])
-    owners = [{row: span for span in own for row in range(span[0], span[1] + 1)} for own in spans]
-    return {
-        "index": index,
-        "owners": owners,
-        "prediction": prediction,
-        "numbers": numbers,
-        "points_of": points_of,
-        "answered": {point for point, _ in pairs},
-        "runs": [_runs(passage, own) for passage, own in zip(prediction.document.passages, owners, strict=True)],
-        "graphs": {name: _strongest_edges(weights) for name, weights in graphs.items()},
-    }
-
-
-def render(results: Sequence[tuple[Prediction, Mapping[str, Tensor]]]) -> str:
-    """From each prediction and its `PairExtractor.graphs`."""
-    return render_page("pairs/report.html", views=[_view(index, *result) for index, result in enumerate(results)])

@@ -1,5 +1,7 @@
 """Reading and normalising."""
 
+import csv
+import io
 import json
 import os
 import subprocess
@@ -46,6 +48,17 @@ def test_the_corpus(tmp_path, text):
     assert first.gold.pairs == [((2, 3), (0, 0)), ((4, 4), (1, 1)), ((4, 4), (2, 2))]
     assert first.gold.unanswered == [(5, 5)]
     assert (second.id, second.passages[0].text, len(second.passages[1])) == ("8", "Pros\n\n\tClear.", 0)
+
+
+@pytest.mark.parametrize("title", ["", "Reviews of 2020\n\nSentence\tTag\tPair\tSide\tPaper\n"])
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("delimiter", "\t,;")
+def test_the_corpus_saved_by_a_spreadsheet(tmp_path, delimiter, quoting, title):
+    corpus, saved = CORPUS.replace("Why?", '"Why, then?"'), io.StringIO()
+    rows = ([*line.split("\t"), "", "", "", ""][:5] for line in (title + corpus).splitlines())
+    csv.writer(saved, delimiter=delimiter, quoting=quoting).writerows(rows)
+    expected = read_rr(written(tmp_path, corpus))
+    assert read_rr(written(tmp_path, saved.getvalue())) == expected and '"Why, then?"' in expected[0].passages[0].text
 
 
 @pytest.mark.parametrize(

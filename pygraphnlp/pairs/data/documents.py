@@ -62,6 +62,29 @@ class Passage:
             end += len(parts[-1])
         return cls("".join(parts), sentences)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Passage"]) -> Self:
+        """The parts, with blank lines between. Each keeps its sentences, as one may be wrapped and the next not."""
+        sentences: list[Sentence] = []
+        plain: list[str] = []
+        markdown: list[str] = []
+        shift = 0
+        for part in parts:
+            sentences += [Sentence(text, start + shift, end + shift) for text, start, end in part.sentences]
+            for pieces, own in ((plain, part.pieces()), (markdown, part.markdown or part.pieces())):
+                if own:
+                    pieces += [_BETWEEN_PARTS + own[0].lstrip() if pieces else own[0], *own[1:]]
+            shift += len(part.text) + len(_BETWEEN_PARTS)
+        return cls(_BETWEEN_PARTS.join(part.text for part in parts), sentences, plain, markdown)
+
+    def excerpt(self, first: int, last: int) -> Self:
+        """Sentences `first` to `last`, inclusive, as a passage of their own."""
+        shift, end = self.offsets((first, last))
+        rows = slice(first, last + 1)
+        sentences = [Sentence(own.text, own.start - shift, own.end - shift) for own in self.sentences[rows]]
+        plain, markdown = (own and own[rows] for own in (self.plain, self.markdown))
+        return type(self)(self.text[shift:end], sentences, plain, markdown)
+
     def pieces(self) -> list[str]:
         """Each sentence as it was meant, with the white space before it: unwrapped, and with no LaTeX or emphasis."""
         if self.plain is not None:
@@ -113,8 +136,24 @@ class Document:
         if not self.passages[0]:
             raise ValueError("the review is empty")
         for side, passage in zip(SIDES, self.passages, strict=True):
-            _check_length(side, passage.text)
+            check_length(side, passage.text)
             check_sentences(f"the {side}", passage.sentences)
+
+    @property
+    def name(self) -> str | None:
+        """The reviewer's name, or else the id."""
+        return self.reviewer or (None if self.id is None else str(self.id))
+
+    def is_general(self, span: Span) -> bool:
+        """Tells where an answer comes from.
+
+        Args:
+            span: Of the rebuttal's sentences.
+
+        Returns:
+            Whether it lies in the general response.
+        """
+        return self.general is not None and span[0] >= self.general
 
     @classmethod
     def from_texts(
@@ -147,9 +186,9 @@ class Document:
             raise ValueError(f"the review must be text, got {type(review).__name__}")
         own = _parts("rebuttal", rebuttal)
         shared = [part for part in _parts("general response", general) if part.strip()]
-        _check_length("review", review)
-        _check_length("rebuttal", _BETWEEN_PARTS.join(own + shared))
-        answers = _joined([Passage.from_text(part) for part in own + shared])
+        check_length("review", review)
+        check_length("rebuttal", _BETWEEN_PARTS.join(own + shared))
+        answers = Passage.joined([Passage.from_text(part) for part in own + shared])
         own_end = len(_BETWEEN_PARTS.join(own))
         first_shared = bisect_left(answers.sentences, own_end, key=lambda sentence: sentence.start)
         general_at = first_shared if first_shared < len(answers) else None
@@ -163,21 +202,7 @@ def _parts(name: str, text: str | Sequence[str]) -> list[str]:
     return list(parts)
 
 
-def _joined(parts: Sequence[Passage]) -> Passage:
-    """Each part was split alone, as one may be wrapped, or LaTeX, and the next not."""
-    sentences: list[Sentence] = []
-    plain: list[str] = []
-    markdown: list[str] = []
-    shift = 0
-    for part in parts:
-        sentences += [Sentence(text, start + shift, end + shift) for text, start, end in part.sentences]
-        for pieces, own in ((plain, part.pieces()), (markdown, part.markdown)):
-            if own:
-                pieces += [_BETWEEN_PARTS + own[0].lstrip() if pieces else own[0], *own[1:]]
-        shift += len(part.text) + len(_BETWEEN_PARTS)
-    return Passage(_BETWEEN_PARTS.join(part.text for part in parts), sentences, plain, markdown)
-
-
-def _check_length(side: str, text: str) -> None:
+def check_length(side: str, text: str) -> None:
+    """Raises a ValueError that names `side` if `text` is over the limit."""
     if len(text) > MOST_CHARACTERS:
         raise ValueError(f"the {side} has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}")

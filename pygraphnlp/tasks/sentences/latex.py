@@ -19,7 +19,12 @@ _AROUND = {
 _BREAKS = {"\\": "\v", "newline": "\v", "linebreak": "\v", "par": "\n\n"}
 _LAYOUT = ("vspace", "hspace", "color", "label", "setlength", "includegraphics", "newcommand", "renewcommand")
 _ARGUMENTS = {"textcolor": "[{{", "color": "[{", "href": "{{", "paragraph": "*[{", "vspace": "*{", "hspace": "*{"}
-_QUOTATIONS = ("quote", "quotation", "displayquote")
+_QUOTATIONS = ("quotation", "displayquote")
+# What letters' own commands and environments are commonly called.
+_REVIEWERS_WORDS = re.compile(
+    r"(?i)(?:rev(?:iewer)?|referee|r)?(?:comm?(?:ent)?|point|question|quote)|reviewer|referee|rc"
+)
+_AUTHORS_WORDS = re.compile(r"(?i)(?:authors?|auth|our)?(?:resp(?:onse)?|reply|ans(?:wer)?)|ar")
 _FORMULAS = ("equation", "align", "gather", "multline", "eqnarray", "displaymath")
 
 _COMMAND = re.compile(
@@ -103,9 +108,16 @@ def _environment(node: Any, text: str) -> Iterator[Edit]:
     if name in _FORMULAS:
         yield from (Edit(start, start, "$$"), Edit(end, end, "$$"))
     elif name != "verbatim":
-        around = ("\v> " if name in _QUOTATIONS else "\v", "\v")
+        around = (_speaker(name) or "\v", "\v")
         start = 0 if name == "document" else start  # the preamble says nothing
         yield from _unwrap(start, end, node.nodelist, text, around, numbered=name == "enumerate")
+
+
+def _speaker(name: str) -> str:
+    """How plain text would open what a command or an environment of this name holds, if it is a point or a reply."""
+    if name in _QUOTATIONS or _REVIEWERS_WORDS.fullmatch(name):
+        return "\v> "
+    return "\vResponse: " if _AUTHORS_WORDS.fullmatch(name) else ""
 
 
 def _macro(node: Any, text: str, list_mark: str) -> Iterator[Edit]:
@@ -118,6 +130,8 @@ def _macro(node: Any, text: str, list_mark: str) -> Iterator[Edit]:
         yield from _unwrap(start, end, inner, text, ("\v", " ")) if inner else [Edit(start, end, f"\v{list_mark}")]
     elif name in _LAYOUT or name in _BREAKS:
         yield Edit(start, end, _BREAKS.get(name, ""))
+    elif _speaker(name):  # its argument is unknown to the parser, and follows as a group
+        yield Edit(start, node.pos + node.len, _speaker(name))
     elif inner is not None and len(name) > 1:
         yield from _unwrap(start, end, inner, text, _AROUND.get(name, ("", "")))
     elif name != "verb":  # a symbol, an accent, or a command that prints nothing
