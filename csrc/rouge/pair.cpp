@@ -1,4 +1,7 @@
-// The hits of one pair of texts.
+// The hits of one pair of texts:
+//   ROUGE-N     the sum over n-grams g of min(count of g in the target, count of g in the prediction)
+//   ROUGE-L     the length of a longest common subsequence (LCS)
+//   ROUGE-Lsum  the tokens of each target sentence that are on its LCS with any predicted sentence, clipped likewise
 #include "rouge/rouge.h"
 #include "rouge/lcs.h"
 #include "common/simd.h"

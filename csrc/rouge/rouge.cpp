@@ -1,4 +1,5 @@
-// ROUGE over batches of pairs, and over all pairs of two sets.
+// ROUGE over batches of pairs, and over all pairs of two sets. With a pair's hits as pair.cpp defines them:
+//   precision = hits / the prediction's n-grams,  recall = hits / the target's,  F1 = 2PR / (P + R)
 #include "rouge/rouge.h"
 
 #include <numeric>
@@ -10,14 +11,10 @@ namespace pgn {
 
 template <>
 int count_hits<kIsa>(const Text&, const Text&, Metric, RougeScratch&);
+template <>
+void score_lcs_in_lanes<kIsa>(Texts, Texts, Array);
 
 namespace {
-
-using Texts = std::span<const Text>;
-
-Tokens all_tokens(Texts texts) {
-  return {texts.front().tokens.data(), texts.back().tokens.data() + texts.back().tokens.size()};
-}
 
 // Lists the predictions that hold each n-gram, so that a target meets only those that it shares one with.
 class GramIndex {
@@ -57,8 +54,7 @@ class GramIndex {
   };
 
   std::span<const int> grams(std::span<const int> numbers, Texts texts, int64_t index) const {
-    const int count = metric_.units(texts[index].length());
-    return numbers.subspan(count ? texts[index].tokens.data() - texts[0].tokens.data() : 0, count);
+    return part_of(numbers, texts, index, metric_.units(texts[index].length()));
   }
 
   Texts targets_;
@@ -187,6 +183,14 @@ bool ids_fit(const Array& targets, const Array& predictions, int rank) {
 
 template <>
 void score_all_pairs<kIsa>(Texts targets, Texts predictions, Metric metric, Array results) {
+  const auto is_one_sentence = [](const Text& text) { return text.sentence_lengths.size() <= 1; };
+  if (metric.kind == Metric::summary_lcs && std::ranges::all_of(targets, is_one_sentence) &&
+      std::ranges::all_of(predictions, is_one_sentence))
+    metric.kind = Metric::lcs;
+  // With fewer, numbering the tokens takes longer than scoring each pair.
+  constexpr size_t kFewestForLanes = 6;
+  if (metric.kind == Metric::lcs && std::min(targets.size(), predictions.size()) >= kFewestForLanes)
+    return score_lcs_in_lanes<kIsa>(targets, predictions, results);
   with_float_type(results, [&]<class T>(T) { score_sets(targets, predictions, metric, results.as<T>()); });
 }
 

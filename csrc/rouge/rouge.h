@@ -19,6 +19,19 @@ struct Text {
   int length() const { return int(tokens.size()); }
 };
 
+using Texts = std::span<const Text>;
+
+// The tokens of at least one text, which must follow one another in memory.
+inline Tokens all_tokens(Texts texts) {
+  return {texts.front().tokens.data(), texts.back().tokens.data() + texts.back().tokens.size()};
+}
+
+// Of values for all_tokens(texts), the first `count` that belong to one text.
+template <class T>
+std::span<T> part_of(std::span<T> values, Texts texts, int64_t index, size_t count) {
+  return values.subspan(count ? texts[index].tokens.data() - texts[0].tokens.data() : 0, count);
+}
+
 // What one thread reuses from pair to pair.
 struct RougeScratch {
   GramNumbers numbers;
@@ -29,9 +42,18 @@ struct RougeScratch {
 template <Isa>
 int count_hits(const Text& target, const Text& prediction, Metric metric, RougeScratch& scratch);
 
-// `results` is [N, M, 3], or [N, M] for integers. Each side's tokens must follow one another in memory.
+// `results` is [N, M, 3]. Here and below, each side's tokens must follow one another in memory.
 template <Isa>
-void score_all_pairs(std::span<const Text> targets, std::span<const Text> predictions, Metric metric, Array results);
+void score_all_pairs(Texts targets, Texts predictions, Metric metric, Array results);
+
+// The same for ROUGE-L, many predictions to an instruction. Neither side may be empty.
+template <Isa>
+void score_lcs_in_lanes(Texts targets, Texts predictions, Array results);
+
+// The indices of the texts whose ROUGE-L F1 is at most `threshold` with all of the pool and all kept before them.
+// `check_interrupt` is called now and then, and may throw.
+template <Isa>
+std::vector<int64_t> keep_novel(Texts texts, Texts pool, double threshold, void (*check_interrupt)());
 
 // Appends the tokens of the runs of ASCII letters, ASCII digits and bytes above 127, with capitals lowered.
 template <Isa>

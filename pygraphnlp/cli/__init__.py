@@ -9,7 +9,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from . import discourse, pairs
+from . import discourse, pairs, rouge
 
 
 def _info(options: argparse.Namespace) -> None:
@@ -42,6 +42,7 @@ def make_parser() -> argparse.ArgumentParser:
     demo.add_argument("rebuttal", nargs="?", type=Path, help="a text file")
     demo.set_defaults(run=_demo)
 
+    rouge.add_commands(commands)
     pairs.add_commands(commands)
     discourse.add_commands(commands)
     return parser

@@ -46,7 +46,17 @@ def _as_pad_id(pad_id: int | None) -> int | None:
 
 @public_op
 def rouge_n(targets: Tensor, predictions: Tensor, pad_id: int | None, n: int = 2) -> Tensor:
-    """ROUGE-N of ids `[B, L]` and `[B, L']`, with clipped counts: precision, recall and F1 as `[B, 3]`."""
+    """ROUGE-N of each prediction against its own target, with clipped counts.
+
+    Args:
+        targets: ids `[B, L]`, of any signed integer dtype or `uint8`.
+        predictions: ids `[B, L']`.
+        pad_id: dropped wherever it stands, so that its neighbours become adjacent. None keeps every id.
+        n: the length of the n-grams. A text that is shorter scores 0.
+
+    Returns:
+        Precision, recall and F1, as float32 `[B, 3]`.
+    """
     targets = _as_ids("targets", targets, "BL")
     predictions = _as_ids("predictions", predictions, "BL", targets)
     pad_id, n = _as_pad_id(pad_id), as_integer("n", n, 1)
@@ -57,7 +67,17 @@ def rouge_n(targets: Tensor, predictions: Tensor, pad_id: int | None, n: int = 2
 
 @public_op
 def pairwise_rouge_n(targets: Tensor, predictions: Tensor, pad_id: int | None, n: int = 2) -> Tensor:
-    """`rouge_n` of every target `[B, N, L]` with every prediction `[B, M, L']`, as `[B, N, M, 3]`."""
+    """`rouge_n` of every prediction against every target, for each item of a batch.
+
+    Args:
+        targets: ids `[B, N, L]`.
+        predictions: ids `[B, M, L']`.
+        pad_id: as for `rouge_n`.
+        n: the length of the n-grams.
+
+    Returns:
+        Precision, recall and F1, as float32 `[B, N, M, 3]`.
+    """
     targets = _as_ids("targets", targets, "BNL")
     predictions = _as_ids("predictions", predictions, "BML", targets)
     pad_id, n = _as_pad_id(pad_id), as_integer("n", n, 1)
@@ -68,7 +88,16 @@ def pairwise_rouge_n(targets: Tensor, predictions: Tensor, pad_id: int | None, n
 
 @public_op
 def rouge_l(targets: Tensor, predictions: Tensor, pad_id: int | None) -> Tensor:
-    """As `rouge_n`, by longest common subsequence."""
+    """ROUGE-L of each prediction against its own target, by longest common subsequence.
+
+    Args:
+        targets: ids `[B, L]`.
+        predictions: ids `[B, L']`. The product `L * L'` may be at most 2^40.
+        pad_id: as for `rouge_n`.
+
+    Returns:
+        Precision, recall and F1, as float32 `[B, 3]`.
+    """
     targets = _as_ids("targets", targets, "BL")
     predictions = _as_ids("predictions", predictions, "BL", targets)
     pad_id = _as_pad_id(pad_id)
@@ -84,7 +113,16 @@ def rouge_l(targets: Tensor, predictions: Tensor, pad_id: int | None) -> Tensor:
 
 @public_op
 def shared_token_count(a: Tensor, b: Tensor, pad_id: int | None) -> Tensor:
-    """How many distinct ids each row of `[B, N, L]` shares with each of `[B, M, L']`: int64 `[B, N, M]`."""
+    """How many distinct ids each row of one set shares with each row of another.
+
+    Args:
+        a: ids `[B, N, L]`.
+        b: ids `[B, M, L']`.
+        pad_id: an id that is not counted, or None.
+
+    Returns:
+        The counts, as int64 `[B, N, M]`.
+    """
     a = _as_ids("a", a, "BNL")
     b = _as_ids("b", b, "BML", a)
     pad_id = _as_pad_id(pad_id)

@@ -34,6 +34,17 @@ def _scores(hits: Tensor, target_count: Tensor, prediction_count: Tensor) -> Ten
 
 
 def rouge_n(targets: Tensor, predictions: Tensor, pad_id: int | None, n: int = 2) -> Tensor:
+    """ROUGE-N, with clipped counts.
+
+    Args:
+        targets: ids `[..., L]`.
+        predictions: ids `[..., L']`.
+        pad_id: dropped wherever it stands, or None.
+        n: the length of the n-grams.
+
+    Returns:
+        Precision, recall and F1, as float32 `[..., 3]`.
+    """
     target, target_real = _ngrams(targets, pad_id, n)
     prediction, prediction_real = _ngrams(predictions, pad_id, n)
     # Clipping: the k-th copy of an n-gram is a hit if the prediction has at least k.
@@ -44,10 +55,31 @@ def rouge_n(targets: Tensor, predictions: Tensor, pad_id: int | None, n: int = 2
 
 
 def pairwise_rouge_n(targets: Tensor, predictions: Tensor, pad_id: int | None, n: int = 2) -> Tensor:
+    """`rouge_n` of every prediction against every target.
+
+    Args:
+        targets: ids `[B, N, L]`.
+        predictions: ids `[B, M, L']`.
+        pad_id: dropped wherever it stands, or None.
+        n: the length of the n-grams.
+
+    Returns:
+        Precision, recall and F1, as float32 `[B, N, M, 3]`.
+    """
     return rouge_n(targets[:, :, None], predictions[:, None], pad_id, n)
 
 
 def rouge_l(targets: Tensor, predictions: Tensor, pad_id: int | None) -> Tensor:
+    """ROUGE-L, by longest common subsequence.
+
+    Args:
+        targets: ids `[B, L]`.
+        predictions: ids `[B, L']`.
+        pad_id: dropped wherever it stands, or None.
+
+    Returns:
+        Precision, recall and F1, as float32 `[B, 3]`.
+    """
     target, target_real = _ngrams(targets, pad_id, 1)
     prediction, prediction_real = _ngrams(predictions, pad_id, 1)
     matches = _equal(target, prediction, prediction_real) & target_real[..., None]
@@ -59,6 +91,16 @@ def rouge_l(targets: Tensor, predictions: Tensor, pad_id: int | None) -> Tensor:
 
 
 def shared_token_count(a: Tensor, b: Tensor, pad_id: int | None) -> Tensor:
+    """How many distinct ids each row of one set shares with each row of another.
+
+    Args:
+        a: ids `[B, N, L]`.
+        b: ids `[B, M, L']`.
+        pad_id: an id that is not counted, or None.
+
+    Returns:
+        The counts, as int64 `[B, N, M]`.
+    """
     tokens, real = _ngrams(a[:, :, None], pad_id, 1)
     first_copy = real & (_equal(tokens, tokens, real).tril().sum(-1) == 1)
     return (first_copy & _equal(tokens, *_ngrams(b[:, None], pad_id, 1)).any(-1)).sum(-1)

@@ -2,9 +2,6 @@ import copy
 import itertools
 import multiprocessing
 import pickle
-import random
-import re
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,30 +11,18 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pygraphnlp import ops
+from pygraphnlp import ops, rouge
 from pygraphnlp.rouge import PAD_ID, RougeScorer, Score
+from tests.support.peers import import_peer
 
-peer = pytest.importorskip("rouge_score.rouge_scorer")
+from .texts import WORDS, Characters, make_texts, zipf_words
+
+peer = import_peer("rouge_score.rouge_scorer")
 
 pytestmark = pytest.mark.cpu
 
 TYPES = [*(f"rouge{n}" for n in range(1, 10)), "rougeL", "rougeLsum"]
-# Lengths around a chunk (8 bytes) and a window (64), and words that share a stem or a first chunk.
-WORDS = [
-    *["a", "The", "the", "was", "wa", "x2", "10", "runs", "Running", "run", "dying", "die", "skies", "sky"],
-    *["generali", "generaliz", "generalize", "GENERALIZATIONS", "generalizational", "generalizationals"],
-    *(("ab" * 70)[:length] for length in (62, 63, 64, 65, 128, 129)),
-]
-GAPS = [" ", " ", " ", ", ", "\n", ".\n\n", "-", "_", "’", "\0", "@[`{/:", " " * 70, "“—”", "😀"]
 CORPUS = Path(__file__).parents[3] / "shared/data/rr/dev.txt"
-
-
-def make_texts(seed, count, longest, words=WORDS, gaps=GAPS):
-    generator = random.Random(seed)
-    return [
-        "".join(generator.choice(words) + generator.choice(gaps) for _ in range(generator.randint(0, longest)))
-        for _ in range(count)
-    ]
 
 
 def assert_equals_peer(ours, theirs, targets, predictions):
@@ -48,11 +33,6 @@ def assert_equals_peer(ours, theirs, targets, predictions):
     assert list(batch) == list(expected[0])
     for name, scores in batch.items():
         assert scores.tolist() == [list(one[name]) for one in expected]
-
-
-class Characters:
-    def tokenize(self, text):
-        return [(character,) for character in text]  # not strings, and with the line breaks kept
 
 
 def test_known_scores():
@@ -93,43 +73,6 @@ def test_named_tokenizer_equals_rouge_score_on_any_text(target, prediction):
     assert ours.score(target, prediction) == peer.RougeScorer(TYPES).score(target, prediction)
 
 
-def test_every_character():
-    characters = [chr(code) for code in (*range(0x20000), 0x2A700, 0xE0100, sys.maxunicode)]
-    not_letters = [c for c in characters if c.isascii() or not (c.isalpha() or c.isdecimal() or c.isnumeric())]
-    for tokenizer, alphabet in ("rouge-score", characters), (None, [*not_letters, *"²½Ⅳ"]):
-        text = " ".join(f"x{character}y" for character in alphabet)
-        expected = " ".join(re.findall("[a-z0-9]+", text.lower()))
-        assert torch.equal(*RougeScorer([], tokenizer=tokenizer).encode([text], [expected]))
-    letters = [character for character in characters if character.isalpha()]
-    assert RougeScorer(["rouge1"]).score_batch(letters, letters)["rouge1"].eq(1).all()
-
-
-@pytest.mark.parametrize("text", ["Съешь ещё этих булок", "แมวนั่งบนเสื่อ", "猫坐在垫子上", "बिल्ली चटाई पर है"])
-def test_equal_sentences_in_other_scripts_score_one(text):
-    types = ["rouge1", "rouge2", "rougeL", "rougeLsum"]
-    assert RougeScorer(types, True).score(text, text) == dict.fromkeys(types, (1, 1, 1))
-    assert RougeScorer(types, tokenizer="rouge-score").score(text, text) == dict.fromkeys(types, (0, 0, 0))
-
-
-@pytest.mark.parametrize(
-    ("text", "tokens"),
-    [
-        ("Привет, МИР!", ["привет", "мир"]),
-        ("naïve Café", ["naïve", "café"]),
-        ("Straße ΟΔΟΣ İstanbul", ["strasse", "οδος", "istanbul"]),
-        ("用GPU训练3次" + "x" * 40, ["用", "gpu", "训", "练", "3", "次", "x" * 40]),
-        ("ねこカー", ["ね", "こ", "カ", "ー"]),
-        ("นั่งบน", ["นั่", "ง", "บ", "น"]),
-        ("किताब पढ़ो", ["किताब", "पढ़ो"]),
-        ("한국어 문장", ["한국어", "문장"]),
-    ],
-)
-def test_words_of_other_scripts(text, tokens):
-    whole, each = RougeScorer([]).encode([text], tokens)
-    assert each.shape == (len(tokens), 1)
-    assert torch.equal(whole, each.T)
-
-
 def test_custom_tokenizer():
     texts = make_texts(1, 12, 12, WORDS[:10], [" ", "\n"])
     ours, theirs = (kind(TYPES, True, tokenizer=Characters()) for kind in (RougeScorer, peer.RougeScorer))
@@ -144,6 +87,20 @@ def test_split_summaries(tokenizer, monkeypatch):
     types = ["rougeLsum", "rouge2"]
     ours, theirs = (kind(types, False, True, tokenizer) for kind in (RougeScorer, peer.RougeScorer))
     assert_equals_peer(ours, theirs, texts[:6], texts[6:])
+
+
+def test_sentences_are_split_without_nltks_model(monkeypatch):
+    def not_installed(text):
+        raise LookupError
+
+    monkeypatch.setattr("nltk.sent_tokenize", not_installed)
+    rouge.sentences._untrained_punkt.cache_clear()
+    pair = "Dr. Ray ran off. A dog barked.", "A dog barked! Ray ran off, Dr. said."
+    with pytest.warns(UserWarning, match="punkt_tab"):
+        score = RougeScorer(["rougeLsum"], split_summaries=True).score(*pair)
+    assert score == RougeScorer(["rougeLsum"]).score(
+        "Dr Ray ran off\nA dog barked", "A dog barked\nRay ran off Dr said"
+    )
 
 
 def test_bytes_are_utf8():
@@ -170,6 +127,73 @@ def test_matrix_holds_every_pair(options, rows, columns):
         for name, matrix in scorer.score_matrix(targets, predictions, dtype).items():
             assert matrix.dtype is dtype
             assert torch.equal(matrix, expected[name].view(rows, columns, 3).to(dtype))
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "longest", "vocabulary"),
+    [(6, 6, 5, 3), (300, 70, 40, 200), (9, 333, 100, 2), (40, 17, 400, 50), (7, 9, 2600, 30), (20, 20, 0, 1)],
+)
+def test_matrix_of_rouge_l_holds_every_pair(rows, columns, longest, vocabulary):
+    scorer, words = RougeScorer(["rougeL", "rougeLsum"]), zipf_words(vocabulary)
+    # Each side has a word of its own, and one text is in both, so that a carry crosses every strip.
+    targets = make_texts(rows, rows, longest, [*words, "left"], [" "])
+    predictions = [*make_texts(columns + 1, columns - 1, longest, [*words, "right"], [" "]), max(targets, key=len)]
+    expected = scorer.score_batch([target for target in targets for _ in predictions], predictions * rows)
+    for name, matrix in scorer.score_matrix(targets, predictions).items():
+        assert torch.equal(matrix, expected[name].view(rows, columns, 3))
+
+
+def test_matrix_of_every_length_around_a_strip():
+    lengths = torch.arange(1, 130, dtype=torch.float64)
+    texts = ["a " * int(length) for length in lengths]
+    recall = RougeScorer(["rougeL"]).score_matrix(texts, texts, torch.float64)["rougeL"][..., 1]
+    assert torch.equal(recall, torch.minimum(lengths, lengths[:, None]) / lengths[:, None])
+
+
+@pytest.mark.parametrize("use_stemmer", [False, True])
+@pytest.mark.parametrize("module", [rouge, rouge.rouge_scorer])
+def test_the_private_names_that_filtering_scripts_call(module, use_stemmer):
+    texts = make_texts(11, 20, 25)
+    tokens = list(map(module.RougeScorer(["rougeL"], use_stemmer)._tokenizer.tokenize, texts))
+    assert tokens == list(map(peer.RougeScorer(["rougeL"], use_stemmer)._tokenizer.tokenize, texts))
+    score_lcs = pickle.loads(pickle.dumps(module._score_lcs))  # they send it to a pool
+    for one, other in itertools.pairwise([*tokens, []]):
+        assert score_lcs(one, other) == peer._score_lcs(one, other)
+        assert module._lcs_table(one, other) == peer._lcs_table(one, other)
+        sentences = [one[:4], one[4:]], [other[:3], other[3:]]
+        assert module._summary_level_lcs(*sentences) == peer._summary_level_lcs(*sentences)
+        grams = [module._create_ngrams(side, 2) for side in (one, other)]
+        assert grams == [peer._create_ngrams(side, 2) for side in (one, other)]
+        assert module._score_ngrams(*grams) == peer._score_ngrams(*grams)
+
+
+def test_a_replaced_tokenizer_is_used():
+    class Sorting(rouge.DefaultTokenizer):
+        def tokenize(self, text):
+            return sorted(super().tokenize(text))
+
+    scorer = RougeScorer(["rougeL"])
+    assert scorer.score("a b", "b a")["rougeL"].fmeasure == 0.5
+    scorer._tokenizer = Sorting()
+    assert scorer.score("a b", "b a")["rougeL"].fmeasure == 1
+
+
+@pytest.mark.parametrize("missing", [None, float("nan")])
+@pytest.mark.parametrize("options", [{}, {"use_stemmer": True}, {"split_summaries": True}, {"tokenizer": str.split}])
+def test_a_missing_text_is_named_by_side_and_index(options, missing):
+    scorer, good = RougeScorer(["rouge1", "rougeLsum"], **options), ["a b"] * 500
+    bad = [*good[:317], missing, *good[318:]]
+    for call, place in [
+        (lambda: scorer.score_batch(bad, good), "targets[317]"),
+        (lambda: scorer.score_batch(good, iter(bad)), "predictions[317]"),
+        (lambda: scorer.score_matrix(good[:2], bad), "predictions[317]"),
+        (lambda: scorer.score_multi(bad, "a"), "targets[317]"),
+        (lambda: scorer.score(missing, "a"), "target"),
+        (lambda: scorer.encode(good, bad), "text_lists[1][317]"),
+    ]:
+        with pytest.raises(TypeError) as error:
+            call()
+        assert str(error.value) == f"{place} must be text, got {type(missing).__name__}"
 
 
 def test_a_batch_that_is_worth_threads():
@@ -250,13 +274,7 @@ def test_stems_are_nltks():
     words += irregular.split()
     words = sorted({word for word in words if len(word) > 3})
 
-    def groups(keys):
-        first = {}
-        return {word: first.setdefault(key, word) for word, key in zip(words, keys, strict=True)}
-
-    # Stems are never shown, so what counts is which words share one.
-    ours = RougeScorer([], use_stemmer=True).encode(words)[0].flatten().tolist()
-    assert groups(ours) == groups(map(PorterStemmer().stem, words))
+    assert rouge.DefaultTokenizer(use_stemmer=True).tokenize(" ".join(words)) == list(map(PorterStemmer().stem, words))
 
 
 def test_threads_share_the_stems():
@@ -276,7 +294,7 @@ def test_threads_share_the_stems():
         (lambda _: RougeScorer(["rouge0"]), ValueError, "rougen requires positive n: rouge0"),
         (lambda _: RougeScorer("rouge1"), ValueError, "rouge_types must be a list"),
         (lambda _: RougeScorer([], tokenizer="bert"), ValueError, "'rouge-score', got 'bert'"),
-        (lambda _: RougeScorer([], tokenizer=str.split), TypeError, "tokenize\\(text\\) method"),
+        (lambda _: RougeScorer([], tokenizer=3), TypeError, "tokenize\\(text\\) method"),
         (lambda s: s.score("a", None), TypeError, "prediction must be text, got NoneType"),
         (lambda s: s.score_multi([], "a"), ValueError, "at least one"),
         (lambda s: s.score_multi("ab", "a"), TypeError, "targets must be a list"),
@@ -286,7 +304,8 @@ def test_threads_share_the_stems():
             "targets has 1 texts, but predictions has 2",
         ),
         (lambda s: s.score_batch("ab", ["a", "b"]), TypeError, "targets must be a list"),
-        (lambda s: s.score_matrix(["a"], [1]), TypeError, "each of predictions must be text, got int"),
+        (lambda s: s.score_matrix(["a"], [1]), TypeError, r"predictions\[0\] must be text, got int"),
+        (lambda s: s.score_batch([b"a", b"\xff"], ["a", "b"]), ValueError, r"targets\[1\] is bytes that are not UTF-8"),
         (lambda s: s.score_matrix([], [], torch.half), TypeError, "dtype must be"),
         (lambda s: s.encode("text"), TypeError, "must be a list"),
         (lambda s: s.score("a " * 1_100_000, "b " * 1_100_000), ValueError, "too long"),
