@@ -1,4 +1,4 @@
-"""ROUGE from text against rouge-score and rouge-score-rs. On a GPU, the ops on ids against PyTorch."""
+"""ROUGE from text against rouge-score, rouge-score-rs and rapidfuzz. On a GPU, the ops on ids against PyTorch."""
 
 import dataclasses
 import random
@@ -9,15 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pygraphnlp import ops
+from pygraphnlp import ops, rouge
 from pygraphnlp.rouge import PAD_ID, RougeScorer
 
 from . import rouge_in_torch as plain
+from . import rouge_peers
 from .case import Call, Case, Setting, assert_agree
 from .conditions import Condition
 from .graphs import compiled
+from .rouge_peers import SUMMARY_TYPES, assert_same_indices
+from .rouge_texts import passages, with_rewordings
 
-SUMMARY_TYPES = ["rouge1", "rouge2", "rougeL", "rougeLsum"]
 MOST_SENTENCES_FOR_ROUGE_SCORE = 1000  # past this it would take most of the run
 Op = Callable[..., Tensor]
 SET_OPS: list[tuple[Op, Op, Op]] = [
@@ -32,11 +34,6 @@ def cases(setting: Setting) -> Iterator[Case]:
 
 def _sentences(setting: Setting) -> list[str]:
     return [text for document in setting.documents for text in (*document.review, *document.rebuttal)]
-
-
-def _passages(sentences: list[str], count: int, length: int, seed: int) -> list[str]:
-    starts = random.Random(seed).choices(range(len(sentences)), k=count)
-    return ["\n".join(sentences[(start + i) % len(sentences)] for i in range(length)) for start in starts]
 
 
 def _check_scores(ours: dict[str, Tensor], theirs: list[dict[str, Any]]) -> None:
@@ -63,15 +60,40 @@ def _text_case(
     peers = {"rouge-score-rs": partial(rouge_score_rs.RougeScorer(types, stem).score_batch, left, right)}
     if sum(text.count("\n") + 1 for text in left) <= MOST_SENTENCES_FOR_ROUGE_SCORE:
         score = rouge_scorer.RougeScorer(types, stem).score
-        peers["rouge-score"] = partial(lambda: list(map(score, left, right)))
+        peers = {"rouge-score": partial(lambda: list(map(score, left, right))), **peers}
     call = partial(ours.score_matrix if all_pairs else ours.score_batch, targets, predictions)
     moved = sum(map(len, targets + predictions)) + 12 * len(types) * len(left)
     return Case(work, shape, call, dict(peers), flops=0, bytes=moved, check=_check_scores)
 
 
+def _lcs_matrix_case(shape: str, targets: list[str], predictions: list[str]) -> Case:
+    score = RougeScorer(["rougeL"], tokenizer="rouge-score").score_matrix
+    peers: dict[str, Call] = {"rapidfuzz": partial(rouge_peers.rouge_l_matrix, targets, predictions)}
+    moved = sum(map(len, targets + predictions)) + 12 * len(targets) * len(predictions)
+    return Case("ROUGE-L, all pairs", shape, lambda: score(targets, predictions)["rougeL"], peers, 0, moved)
+
+
+def _filter_case(shape: str, texts: list[str], threshold: float = 0.7) -> Case:
+    peers: dict[str, Call] = {name: partial(peer, texts, threshold) for name, peer in rouge_peers.FILTERS.items()}
+    ours = partial(rouge.keep_novel, texts, threshold, tokenizer="rouge-score")
+    return Case("`keep_novel`", shape, ours, peers, 0, sum(map(len, texts)), assert_same_indices)
+
+
+def _corpus_case(shape: str, references: list[str], predictions: list[str]) -> Case:
+    ours = partial(
+        rouge.compute, predictions=predictions, references=references, use_stemmer=True, tokenizer="rouge-score"
+    )
+    peers: dict[str, Call] = {"rouge-score-rs": partial(rouge_peers.mean_of_batch, predictions, references)}
+
+    def check(ours: dict[str, float], theirs: dict[str, float]) -> None:
+        assert_agree(*(torch.tensor(list(means.values())) for means in (ours, theirs)))
+
+    return Case("`compute`, stemmed", shape, ours, peers, 0, sum(map(len, references + predictions)), check)
+
+
 def _text_cases(sentences: list[str], setting: Setting) -> Iterator[Case]:
     def sides(count: int, length: int) -> tuple[list[str], list[str]]:
-        return _passages(sentences, count, length, 0), _passages(sentences, count, length, 1)
+        return passages(sentences, count, length, 0), passages(sentences, count, length, 1)
 
     by_size = sorted(setting.documents, key=lambda document: len(document.review) * len(document.rebuttal))
     median = by_size[len(by_size) // 2]
@@ -82,6 +104,14 @@ def _text_cases(sentences: list[str], setting: Setting) -> Iterator[Case]:
     ):
         shape = f"N={len(targets)} M={len(predictions)} sentences={length}"
         yield _text_case("ROUGE-2, all pairs", shape, ["rouge2"], targets, predictions, all_pairs=True)
+    for rows, columns, length in (20, 20, 1), (300, 300, 1), (3000, 3000, 1), (1, 5000, 1), (100, 100, 10):
+        sets = passages(sentences, rows, length, 0), passages(sentences, columns, length, 1)
+        yield _lcs_matrix_case(f"N={rows} M={columns} sentences={length}", *sets)
+    for count, length, threshold in (100, 1, 0.7), (3000, 1, 0.7), (2000, 1, 0.4), (500, 8, 0.7):
+        texts = with_rewordings(passages(sentences, count, length, 0), count)
+        yield _filter_case(f"N={count} sentences={length} threshold={threshold}", texts, threshold)
+    for count in 16, 1000:
+        yield _corpus_case(f"B={count} sentences=3", *sides(count, 3))
     for work, types, sizes in (
         (
             "ROUGE-2, aligned pairs",
@@ -117,7 +147,7 @@ def _id_cases(sentences: list[str], setting: Setting) -> Iterator[Case]:
         """About enough sentences to fill the width, cut or padded to it as a model's batch would be."""
         *counts, width = shape
         count = torch.Size(counts).numel()
-        texts = (_passages(sentences, count, max(1, width // 24), seed) for seed in (0, 1))
+        texts = (passages(sentences, count, max(1, width // 24), seed) for seed in (0, 1))
         padded = (torch.nn.functional.pad(ids, (0, width - ids.shape[1])) for ids in RougeScorer([]).encode(*texts))
         return [ids.view(shape).to(setting.device) for ids in padded]
 
@@ -139,6 +169,9 @@ def _wide_text_cases(targets: list[str], predictions: list[str], shape: str) -> 
     import rouge_score_rs
 
     yield _text_case("ROUGE-2, all pairs", shape, ["rouge2"], targets, predictions, all_pairs=True)
+    yield _lcs_matrix_case(shape, targets, predictions)
+    yield _filter_case(shape, with_rewordings(targets + predictions, 2 * len(targets)))
+    yield _corpus_case(shape, targets, predictions)
     yield _text_case("ROUGE-2, aligned pairs", shape, ["rouge2"], targets, predictions)
     yield _text_case("ROUGE-L, aligned pairs", shape, ["rougeL"], targets, predictions)
     yield _text_case("ROUGE-1, 2, L, Lsum, stemmed", shape, SUMMARY_TYPES, targets, predictions)
