@@ -1,10 +1,13 @@
-"""Distances against torch.cdist, and min-max adjacency against that followed by the same scaling."""
+"""Distances and min-max adjacency, against torch.cdist, a compiled broadcast and faiss, with the same scaling."""
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from pygraphnlp import ops
 
@@ -14,22 +17,63 @@ from .graphs import compiled, forward_and_backward, passage_mask
 
 SHAPES = [(1, 40, 128), (8, 47, 768), (32, 64, 256), (3, 211, 300), (4, 512, 768)]
 GPU_SHAPES = [(1, 40, 128), (32, 64, 256), (4, 512, 768), (32, 512, 256)]
+METRICS: dict[str, dict[str, Any]] = {"L1": {"p": 1}, "L2": {"p": 2}, "cosine": {"cosine": True}}
 
 
-def _cdist(x: Tensor, y: Tensor, p: int) -> Tensor:
+def torch_distances(x: Tensor, y: Tensor, metric: str) -> Tensor:
     if x.dtype is torch.bfloat16:  # which torch.cdist refuses for p=1, and gets badly wrong for p=2
-        return torch.cdist(x.float(), y.float(), p)
-    return torch.cdist(x, y, p)
+        return torch_distances(x.float(), y.float(), metric)
+    if metric != "cosine":
+        return torch.cdist(x, y, **METRICS[metric])
+    units = normalize(x, dim=-1)
+    return 1 - units @ (units if y is x else normalize(y, dim=-1)).mT
 
 
-def peer(x: Tensor, p: int, mask: Tensor | None) -> Tensor:
-    d = _cdist(x, x, p)
+def broadcast_distances(x: Tensor, y: Tensor, metric: str) -> Tensor:
+    """For torch.compile, which fuses it."""
+    return torch.linalg.vector_norm(x[:, :, None] - y[:, None], METRICS[metric]["p"], -1)
+
+
+def faiss_distances(x: Tensor, y: Tensor, metric: str) -> Tensor:
+    import faiss
+
+    kind = faiss.METRIC_L1 if metric == "L1" else faiss.METRIC_L2
+    graphs = zip(x.detach().numpy(), y.detach().numpy(), strict=True)
+    found = torch.stack([torch.from_numpy(faiss.pairwise_distances(rows, columns, kind)) for rows, columns in graphs])
+    return found if metric == "L1" else found.clamp_(min=0).sqrt_()
+
+
+def min_max(d: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None:
         low, high = d.amin((1, 2), keepdim=True), d.amax((1, 2), keepdim=True)
-        return 1 - (d - low) / (high - low if x.shape[1] > 1 else 1)
+        return 1 - (d - low) / (high - low if d.shape[1] > 1 else 1)
     real = mask[:, :, None] & mask[:, None, :]
     low, high = d.where(real, torch.inf).amin((1, 2), keepdim=True), (d * real).amax((1, 2), keepdim=True)
     return (1 - (d - low) / (high - low)) * real
+
+
+def _both_passes(
+    case: Case,
+    peer: Callable[[Callable[..., Tensor]], Tensor],
+    leaves: list[Tensor],
+    metric: str,
+    setting: Setting,
+    compile_all: bool,
+) -> Iterator[Case]:
+    """Adds the peers to `case`. `peer(distances)` does its work with one of the functions above."""
+    peers: dict[str, Call] = {
+        "normalize + matmul" if metric == "cosine" else "torch.cdist": partial(peer, torch_distances)
+    }
+    if setting.compile and (setting.on_gpu or metric == "cosine"):
+        peers["compiled torch"] = compiled(peer, torch_distances)
+    if setting.compile and metric == "L1":
+        peers["compiled broadcast"] = compiled(peer, broadcast_distances)
+    forward, backward = forward_and_backward(
+        dataclasses.replace(case, peers=peers), leaves, 2 * case.flops, compile_all
+    )
+    if leaves[0].is_cpu and leaves[0].dtype is torch.float32 and metric != "cosine":  # it has no gradients
+        forward = dataclasses.replace(forward, peers=forward.peers | {"faiss": partial(peer, faiss_distances)})
+    yield from (forward, backward)
 
 
 def _shape(x: Tensor) -> str:
@@ -37,24 +81,34 @@ def _shape(x: Tensor) -> str:
 
 
 def _adjacency_cases(
-    x: Tensor, p: int, mask: Tensor | None, setting: Setting, compile_all: bool = False
+    x: Tensor, metric: str, mask: Tensor | None, setting: Setting, compile_all: bool = False
 ) -> Iterator[Case]:
     batch, nodes, width = x.shape
-    peers: dict[str, Call] = {"torch.cdist": partial(peer, x, p, mask)}
-    if setting.on_gpu and setting.compile:
-        peers["compiled cdist"] = compiled(peer, x, p, mask)
     pairs = batch * nodes**2 if mask is None else int(mask.sum(1).square().sum())
-    forward = Case(
-        f"L{p} adjacency",
+    case = Case(
+        f"{metric} adjacency",
         _shape(x),
-        partial(ops.minmax_adjacency, x, p=p, mask=mask),
-        peers,
+        partial(ops.minmax_adjacency, x, mask=mask, **METRICS[metric]),
+        {},
         flops=pairs * width,  # a multiply-add for each coordinate of each unordered pair
         bytes=x.nbytes + x.itemsize * batch * nodes**2,
-        # torch's L2 diagonal, and so its minimum, is off by about 0.1% of the range.
-        check=assert_agree if p == 1 else partial(assert_agree, tolerance=1e-2),
+        # The peers' L2 diagonal, and so their minimum, is off by about 0.1% of the range.
+        check=partial(assert_agree, tolerance=1e-2) if metric == "L2" else assert_agree,
     )
-    return forward_and_backward(forward, [x], 2 * pairs * width, compile_all)
+    return _both_passes(case, lambda measure: min_max(measure(x, x, metric), mask), [x], metric, setting, compile_all)
+
+
+def _distance_cases(x: Tensor, y: Tensor, metric: str, setting: Setting, compile_all: bool = False) -> Iterator[Case]:
+    pairs = x.shape[:2].numel() * y.shape[1]
+    case = Case(
+        f"{metric} cdist, x to y",
+        _shape(x),
+        partial(ops.cdist, x, y, **METRICS[metric]),
+        {},
+        flops=2 * pairs * x.shape[2],
+        bytes=x.nbytes + y.nbytes + x.itemsize * pairs,
+    )
+    return _both_passes(case, lambda measure: measure(x, y, metric), [x, y], metric, setting, compile_all)
 
 
 def cases(setting: Setting) -> Iterator[Case]:
@@ -62,22 +116,19 @@ def cases(setting: Setting) -> Iterator[Case]:
     inputs = [(shape, None) for shape in (GPU_SHAPES if setting.on_gpu else SHAPES)]
     if setting.from_corpus:
         inputs = [((*mask.shape, 384), mask) for mask in (passage_mask(setting, batch) for batch in (1, 8, 32))]
-    for p in (1, 2):
-        for shape, mask in inputs:
-            yield from _adjacency_cases(torch.randn(shape, device=setting.device, requires_grad=True), p, mask, setting)
+    points = partial(torch.randn, device=setting.device, requires_grad=True)
+    for metric in METRICS:
+        for shape, mask in inputs[::2] if metric == "cosine" else inputs:
+            yield from _adjacency_cases(points(shape), metric, mask, setting)
+    for shape, _ in inputs[::2]:
+        yield from _distance_cases(points(shape), points(shape), "L2", setting)
 
 
 def wide_cases(condition: Condition, setting: Setting) -> Iterator[Case]:
     x, y, mask = condition.features(), condition.features(), condition.mask() if condition.padded else None
     if condition.rows:
         x = x.detach()[:, : condition.rows].contiguous().requires_grad_()
-    for p in () if condition.rows else (1, 2):
-        yield from _adjacency_cases(x, p, mask, setting, condition.compiled)
-    for p in () if condition.padded else (1, 2):
-        flops, moved = (
-            2 * x.numel() * condition.length,
-            x.nbytes + y.nbytes + x.nbytes // condition.width * condition.length,
-        )
-        peers: dict[str, Call] = {"torch.cdist": partial(_cdist, x, y, p)}
-        forward = Case(f"L{p} cdist, x to y", _shape(x), partial(ops.cdist, x, y, p), peers, flops, moved)
-        yield from forward_and_backward(forward, [x, y], 2 * flops, condition.compiled)
+    for metric in () if condition.rows else METRICS:
+        yield from _adjacency_cases(x, metric, mask, setting, condition.compiled)
+    for metric in () if condition.padded else METRICS:
+        yield from _distance_cases(x, y, metric, setting, condition.compiled)

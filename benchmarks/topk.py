@@ -1,9 +1,11 @@
-"""Top-k sparsification against topk followed by scatter."""
+"""Top-k sparsification against topk followed by scatter, and against NumPy's partition."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from functools import partial
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -23,6 +25,14 @@ def peer(adj: Tensor, k: int, mask: Tensor | None) -> Tensor:
     return torch.zeros_like(adj).scatter(-1, columns, values)
 
 
+def by_partition(adj: Tensor, k: int, mask: Tensor | None) -> Tensor:
+    """It keeps all that tie with the k-th, and has no gradient."""
+    values = adj.detach().numpy()
+    if mask is not None:
+        values = values * (mask[:, :, None] & mask[:, None, :]).numpy()
+    return torch.from_numpy(values * (values >= numpy.partition(values, -k)[..., -k, None]))
+
+
 def _ranks(batch: int, rows: int, columns: int, device: str) -> Tensor:
     """No ties, which torch breaks in no fixed way."""
     return torch.rand(batch, rows, columns, device=device).argsort() + 1
@@ -36,7 +46,12 @@ def _both_passes(
         peers["compiled topk"] = compiled(peer, adj, k, mask)
     ours = partial(ops.topk_sparsify, adj, k, mask)
     forward = Case("top-k", f"B={len(adj)} N={adj.shape[2]} k={k}", ours, peers, flops=0, bytes=2 * adj.nbytes)
-    return forward_and_backward(forward, [adj], 0, compile_all)
+    forward, backward = forward_and_backward(forward, [adj], 0, compile_all)
+    if adj.is_cpu and adj.dtype is not torch.bfloat16:
+        forward = dataclasses.replace(
+            forward, peers=forward.peers | {"numpy.partition": partial(by_partition, adj, k, mask)}
+        )
+    yield from (forward, backward)
 
 
 def cases(setting: Setting) -> Iterator[Case]:

@@ -72,5 +72,6 @@ PYBIND11_MODULE(_core, module) {
 
   bind_crf(module);
   bind_graph(module);
+  bind_knn(module);
   bind_rouge(module);
 }

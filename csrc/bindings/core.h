@@ -31,6 +31,7 @@ class KernelScope {
 
 void bind_crf(py::module_& module);
 void bind_graph(py::module_& module);
+void bind_knn(py::module_& module);
 void bind_rouge(py::module_& module);
 
 }  // namespace pgn

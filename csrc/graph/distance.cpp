@@ -1,3 +1,4 @@
+// dist[i][j] = distance(x[i], y[j]), and adj = 1 - (dist - min) / (max - min) over each graph's allowed pairs.
 #include "graph/distance.h"
 
 #include <mutex>
@@ -12,7 +13,7 @@ namespace {
 template <class Body>
 void for_each_point_set(const Array& x, const Array& y, int p, Body&& body) {
   with_float_type(x, [&]<class T>(T) {
-    for_each_graph(x.shape[0], PointSets<T>(x, y, p, 0).cost(),
+    for_each_graph(x.shape[0], PointSets<T>::cost(x.shape[1], (y.rank ? y : x).shape[1], x.shape[2]),
                    [&](int64_t graph) { body(PointSets<T>(x, y, p, graph), graph); });
   });
 }
@@ -71,7 +72,7 @@ void scale_row(T* dist, const PairMask<T> mask, Extremes<T> extremes, int64_t ro
 
 constexpr int kDropped = 1, kKept = 2;
 
-// The gradient that each pair at the minimum, and each at the maximum, gets on top of its own.
+// The gradient that each pair at the minimum, and each at the maximum, gets on top of its own, times their gap.
 template <class T>
 std::pair<T, T> extreme_gradients(const T* grad, const T* dist, const uint8_t* roles, Extremes<T> extremes,
                                   int64_t pairs) {
@@ -85,13 +86,13 @@ std::pair<T, T> extreme_gradients(const T* grad, const T* dist, const uint8_t* r
       const Vec<T> d = load(dist + first + at, count), g = role == kKept ? load(grad + first + at, count) : Vec<T>{};
       run_to_low += g * (extremes.high - d);
       run_to_high += g * (d - extremes.low);
-      run_lows += (role != 0) & (d == extremes.low) ? splat(T{1}) : Vec<T>{};
-      run_highs += (role != 0) & (d == extremes.high) ? splat(T{1}) : Vec<T>{};
+      run_lows += ((role != 0) & (d == extremes.low)) ? splat(T{1}) : Vec<T>{};
+      run_highs += ((role != 0) & (d == extremes.high)) ? splat(T{1}) : Vec<T>{};
     });
     to_low += sum_lanes(run_to_low), to_high += sum_lanes(run_to_high);
     lows += sum_lanes(run_lows), highs += sum_lanes(run_highs);
   }
-  return {T(to_low / range / range / lows), T(to_high / range / range / highs)};
+  return {T(to_low / range / lows), T(to_high / range / highs)};
 }
 
 }  // namespace
@@ -113,7 +114,7 @@ void distances_backward<kIsa>(Array grad, Array x, Array y, int p, Array dist, b
     const T* g = of_graph<T>(grad, graph);
     points.differentiate(
         of_graph<T>(dist, graph), [g](int64_t pair, int64_t count) PGN_INLINE_LAMBDA { return load(g + pair, count); },
-        of_graph<T>(grad_x, graph), of_graph<T>(grad_y, graph));
+        T{1}, of_graph<T>(grad_x, graph), of_graph<T>(grad_y, graph));
   });
 }
 
@@ -174,17 +175,19 @@ void minmax_backward<kIsa>(Array grad, Array x, Array y, int p, Array dist, Arra
     const uint8_t* marks = of_graph<uint8_t>(roles, graph);
     const Extremes<T> found{saved[0], saved[1]};
     const auto shares = extreme_gradients(g, d, marks, found, points.rows * points.columns);
-    const T slope = -1 / (found.high - found.low);
+    // The gradients of points of ordinary size can take the division at once, which saves a pass over the result.
+    const T range = found.high - found.low, divisor = range < 0x1p-30 || range > 0x1p30 ? range : 1;
+    const T factor = divisor / range;
     const auto gradient = [=](int64_t pair, int64_t count) PGN_INLINE_LAMBDA {
       if (found.flat()) return Vec<T>{};
       const auto role = load_bytes<T>(marks + pair, count);
       const Vec<T> distance = load(d + pair, count);
-      Vec<T> total = role == kKept ? load(g + pair, count) * slope : Vec<T>{};
+      Vec<T> total = role == kKept ? -load(g + pair, count) : Vec<T>{};
       total = distance == found.low ? total + shares.first : total;
       total = distance == found.high ? total + shares.second : total;
-      return role != 0 ? total : Vec<T>{};
+      return role != 0 ? total * factor : Vec<T>{};
     };
-    points.differentiate(d, gradient, of_graph<T>(grad_x, graph), of_graph<T>(grad_y, graph));
+    points.differentiate(d, gradient, divisor, of_graph<T>(grad_x, graph), of_graph<T>(grad_y, graph));
   });
 }
 

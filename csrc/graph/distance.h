@@ -1,7 +1,13 @@
-// Distances between two sets of points, and their gradients, always from the coordinates' differences.
+// Distances between two sets of points, as metric.h defines them, and their gradients:
+//   grad_x[i] = Σ_j weight[i][j] · direction(x[i], y[j]), and likewise for y,
+// where for a distance d with gradient g, the weight and direction are g and sign(x - y) for L1, g / d and x - y for
+// L2, and g and x̂ - ŷ for cosine, whose sum is then carried back through x̂ = x / |x|.
 #pragma once
 
+#include <atomic>
+
 #include "common/tiles.h"
+#include "graph/metric.h"
 
 namespace pgn {
 inline namespace PGN_ISA {
@@ -47,13 +53,44 @@ struct AddWeightedSign {
   }
 };
 
+// Points divided by their lengths. One of length 0 stays 0.
+template <class T>
+struct Directions {
+  Buffer<T> units, inverse_lengths;
+
+  Directions() = default;
+  Directions(const T* points, int64_t count, int64_t width) : units(count * width), inverse_lengths(count) {
+    parallel_for(count, width / 4 + 30, [&](int64_t begin, int64_t end) {
+      for (int64_t point = begin; point < end; ++point) {
+        const T* const from = points + point * width;
+        const double inverse = inverse_length(from, width);
+        // In two steps, as the inverse of a tiny length is out of T's range.
+        const T boost = inverse > 0x1p100 ? 0x1p64 : 1, rest = T(inverse / boost);
+        inverse_lengths[point] = T(inverse);
+        for_each_vector<T>(width, [&](int64_t at, int64_t size) PGN_INLINE_LAMBDA {
+          store(&units[point * width + at], load(from + at, size) * boost * rest, size);
+        });
+      }
+    });
+  }
+
+  // From the gradient of a direction to that of its point.
+  void carry_back(int64_t point, int64_t width, T* grad) const {
+    const T *unit = &units[point * width], radial = dot(grad, unit, width), inverse = inverse_lengths[point];
+    for_each_vector<T>(width, [&](int64_t at, int64_t size) PGN_INLINE_LAMBDA {
+      store(grad + at, (load(grad + at, size) - radial * load(unit + at, size)) * inverse, size);
+    });
+  }
+};
+
 // One graph's points. With no y, x is compared with itself and only half of the pairs need work.
 template <class T>
-struct PointSets {
-  const T *x, *y;
-  int64_t rows, columns, width;
-  int p;
-  bool symmetric;
+class PointSets {
+ public:
+  const T *x, *y;  // for cosine, their directions
+  const int64_t rows, columns, width;
+  const int p;
+  const bool symmetric;
 
   PointSets(const Array& xs, const Array& ys, int p, int64_t graph)
       : x(of_graph<T>(xs, graph)),
@@ -62,15 +99,22 @@ struct PointSets {
         columns((ys.rank ? ys : xs).shape[1]),
         width(xs.shape[2]),
         p(p),
-        symmetric(!ys.rank) {}
+        symmetric(!ys.rank) {
+    if (p != kCosine) return;
+    x_directions_ = Directions<T>(x, rows, width);
+    if (!symmetric) y_directions_ = Directions<T>(y, columns, width);
+    x = x_directions_.units.data(), y = symmetric ? x : y_directions_.units.data();
+  }
 
-  int64_t cost() const { return (rows * columns + rows + columns) * (width + 32) / (2 * kLanes<T>)+300; }
+  static int64_t cost(int64_t rows, int64_t columns, int64_t width) {
+    return (rows * columns + rows + columns) * (width + 32) / (2 * kLanes<T>)+300;
+  }
 
   // Fills the first `used_rows` by `used_columns` of dist. Each thread calls done(row, height, column, length) on the
   // strips that it has finished, mirror images aside.
   template <class Done>
   void measure(int64_t used_rows, int64_t used_columns, T* dist, Done&& done) const {
-    const TiledSum<T> job{.left = {x, width},
+    const TiledSum<T> sum{.left = {x, width},
                           .right = Matrix<T>{y, width}.transposed(),
                           .rows = used_rows,
                           .depth = width,
@@ -88,24 +132,26 @@ struct PointSets {
       }
     };
     const auto run = [&](auto step) {
-      if (width < kLanes<T> || !are_few(used_rows, used_columns)) return sum_tiles(job, step, finish);
-      sum_pairs(job, step);
+      if (width < kLanes<T> || !are_few(used_rows, used_columns)) return sum_tiles(sum, step, finish);
+      sum_pairs(sum, step);
       if (used_rows && used_columns) finish(0, used_rows, 0, used_columns);
     };
-    if (p == 1) run(AddAbsoluteDifference<T>{});
-    else run(AddSquaredDifference{});
+    if (p == kL1) run(AddAbsoluteDifference<T>{});
+    else if (p == kL2) run(AddSquaredDifference{});
+    else run(MultiplyAdd{});
   }
 
-  // `gradient(pair, count)` gives the gradients of a run of distances. Either output may be null.
+  // `gradient(pair, count)` gives the gradients of a run of distances, times `divisor`. Dividing comes last, as the
+  // weights of very small or large points would otherwise be out of range. Either output may be null.
   template <class Gradient>
-  void differentiate(const T* dist, Gradient&& gradient, T* grad_x, T* grad_y) const {
+  void differentiate(const T* dist, Gradient&& gradient, T divisor, T* grad_x, T* grad_y) const {
     const Buffer<T> weights(rows * columns);
     parallel_for(rows, columns, [&](int64_t begin, int64_t end) {
       const int64_t first = begin * columns;
       for_each_vector<T>((end - begin) * columns, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
         const Vec<T> d = load(dist + first + at, count), g = gradient(first + at, count);
-        const Vec<T> weight = p == 1 ? (d == d ? g : d) : g / d;
-        store(&weights[first + at], (g == 0) | (d == 0) ? Vec<T>{} : weight, count);
+        const Vec<T> weight = p == kL2 ? g / d : d == d ? g : d;
+        store(&weights[first + at], ((g == 0) | (d == 0)) ? Vec<T>{} : weight, count);
       });
     });
     if (symmetric) add_transpose(weights.data());
@@ -121,10 +167,11 @@ struct PointSets {
       });
       used_rows[row] = bits(any) != 0;
     }
-    const Side xs{x, used_rows.data(), rows}, ys = symmetric ? xs : Side{y, used_columns.data(), columns};
+    const Side xs{x, used_rows.data(), rows, &x_directions_};
+    const Side ys = symmetric ? xs : Side{y, used_columns.data(), columns, &y_directions_};
     const Matrix<T> matrix{weights.data(), columns};
-    if (grad_x) pull(matrix, xs, ys, grad_x);
-    if (grad_y) pull(matrix.transposed(), ys, xs, grad_y);
+    if (grad_x) sum_directions(matrix, xs, ys, divisor, grad_x);
+    if (grad_y) sum_directions(matrix.transposed(), ys, xs, divisor, grad_y);
   }
 
  private:
@@ -132,46 +179,81 @@ struct PointSets {
     const T* points;
     const uint8_t* used;
     int64_t count;
+    const Directions<T>* directions;
   };
+
+  // A sum of squares below this may have lost terms to underflow. That takes a coordinate below kTinyCoordinate: the
+  // differences of larger ones are 0 or have squares above it.
+  static constexpr T kTinySquare = sizeof(T) == 4 ? 0x1p-104 : 0x1p-960;
+  static constexpr T kTinyCoordinate = sizeof(T) == 4 ? 0x1p-29 : 0x1p-428;
+  // Below this, 1 - x̂·ŷ has cancelled four bits.
+  static constexpr T kCloseCosine = 1.0 / 16;
+
+  Directions<T> x_directions_, y_directions_;
+  enum class Tiny { unknown, absent, present };
+  mutable std::atomic<Tiny> tiny_coordinates_{Tiny::unknown};
+
+  // Looked for only once a pair needs it, so that equal points, such as padding, are not all measured twice.
+  bool has_tiny_coordinates() const {
+    const auto holds_any = [](const T* values, int64_t size) {
+      IntVec<T> any{};
+      for_each_vector<T>(size, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
+        const Vec<T> magnitude = vabs(load(values + at, count));
+        any |= (magnitude > 0) & (magnitude < kTinyCoordinate);
+      });
+      return bits(any) != 0;
+    };
+    if (tiny_coordinates_ == Tiny::unknown) {
+      const bool found = holds_any(x, rows * width) || (!symmetric && holds_any(y, columns * width));
+      tiny_coordinates_ = found ? Tiny::present : Tiny::absent;
+    }
+    return tiny_coordinates_ == Tiny::present;
+  }
 
   // Whether tiles would be mostly empty.
   static bool are_few(int64_t rows, int64_t columns) { return std::min(rows, columns) <= 2 || rows * columns <= 64; }
 
-  // Does a tiled job a pair at a time, with a coordinate in each lane. Partial sums keep long rows accurate.
+  // One pair's sum, with a coordinate in each lane. Partial sums keep long rows accurate.
   template <class Step>
-  void sum_pairs(const TiledSum<T>& job, Step step) const {
+  PGN_INLINE T sum_pair(int64_t row, int64_t column, Step step) const {
     constexpr int64_t kRun = 64 * kLanes<T>;
-    parallel_for(job.rows * job.columns, width / 8 + 10, [&](int64_t begin, int64_t end) {
-      int64_t row = begin / job.columns, column = begin % job.columns;
+    Vec<T> total{};
+    for (int64_t first = 0; first < width; first += kRun) {
+      const T *a = x + row * width + first, *b = y + column * width + first;
+      Vec<T> sum{};
+      for_each_vector<T>(std::min(kRun, width - first), [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
+        sum = step(sum, load(a + at, count), load(b + at, count), Vec<T>{});
+      });
+      total += sum;
+    }
+    return sum_lanes(total);
+  }
+
+  // Does a tiled sum a pair at a time.
+  template <class Step>
+  void sum_pairs(const TiledSum<T>& sum, Step step) const {
+    parallel_for(sum.rows * sum.columns, width / 8 + 10, [&](int64_t begin, int64_t end) {
+      int64_t row = begin / sum.columns, column = begin % sum.columns;
       for (int64_t pair = begin; pair < end; ++pair) {
-        Vec<T> total{};
-        for (int64_t first = 0; first < width; first += kRun) {
-          const T *a = x + row * width + first, *b = y + column * width + first;
-          Vec<T> sum{};
-          for_each_vector<T>(std::min(kRun, width - first), [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
-            sum = step(sum, load(a + at, count), load(b + at, count), Vec<T>{});
-          });
-          total += sum;
-        }
-        job.out[row * columns + column] = sum_lanes(total);
-        if (++column == job.columns) column = 0, ++row;
+        sum.out[row * columns + column] = sum_pair(row, column, step);
+        if (++column == sum.columns) column = 0, ++row;
       }
     });
   }
 
-  // Does a tiled job a row at a time, which needs no packing.
+  // Does a tiled sum a row at a time, which needs no packing.
   template <class Step>
-  void sum_rows(const TiledSum<T> job, Step step) const {
-    parallel_for(job.rows, job.depth * (width / 8 + 4) + 10, [&](int64_t begin, int64_t end) {
+  void sum_rows(const TiledSum<T> sum, Step step) const {
+    parallel_for(sum.rows, sum.depth * (width / 8 + 4) + 10, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
-        const T *own = job.own + row * job.columns, *weights = job.left.data + row * job.left.row_stride;
-        T* const out = job.out + row * job.columns;
-        std::fill_n(out, job.columns, T{0});
-        for (int64_t k = 0; k < job.depth; ++k) {
-          if (!job.depth_mask[k]) continue;
-          const Vec<T> weight = splat(weights[k * job.left.column_stride]);
-          const T* other = job.right.data + k * job.columns;
-          for_each_vector<T>(job.columns, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
+        const T *own = sum.own + row * sum.columns, *weights = sum.left.data + row * sum.left.row_stride;
+        T* const out = sum.out + row * sum.columns;
+        std::fill_n(out, sum.columns, T{0});
+        for (int64_t k = 0; k < sum.depth; ++k) {
+          if (!sum.depth_mask[k]) continue;
+          const Vec<T> weight = splat(weights[k * sum.left.column_stride]);
+          const T* other = sum.right.data + k * sum.columns;
+          for_each_vector<T>(sum.columns, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
             store(out + at, step(load(out + at, count), weight, load(other + at, count), load(own + at, count)), count);
           });
         }
@@ -179,11 +261,30 @@ struct PointSets {
     });
   }
 
-  PGN_INLINE void finish_block(T* dist, int64_t row, int64_t height, int64_t column, int64_t length) const {
+  // Measures again, more carefully, the pairs from (row, column) on that `doubtful` has a bit for.
+  __attribute__((noinline)) void measure_again(T* dist, int64_t row, int64_t column, uint64_t doubtful) const {
+    for (; doubtful; doubtful &= doubtful - 1) {
+      const int64_t other = column + __builtin_ctzll(doubtful);
+      T& distance = dist[row * columns + other];
+      if (symmetric && row == other) distance = 0;
+      else if (p == kCosine) distance = sum_pair(row, other, AddSquaredDifference{}) / 2;
+      else if (distance > 1 || has_tiny_coordinates())
+        distance = l2_distance(x + row * width, y + other * width, width);
+    }
+  }
+
+  // Turns a block of sums into distances, and copies it to its mirror image.
+  __attribute__((noinline)) void finish_block(T* dist, int64_t row, int64_t height, int64_t column,
+                                              int64_t length) const {
     T *block = dist + row * columns + column, *mirror = dist + column * columns + row;
     const int64_t stride = columns;
-    for (int64_t r = 0; p == 2 && r < height; ++r)
-      store(block + r * stride, vsqrt(load(block + r * stride, length)), length);
+    for (int64_t r = 0; p != kL1 && r < height; ++r) {
+      const Vec<T> sums = load(block + r * stride, length, T(0.5));  // a filling that is never in doubt
+      store(block + r * stride, p == kL2 ? vsqrt(sums) : 1 - sums, length);
+      const uint64_t doubtful =
+          p == kL2 ? bits((sums < kTinySquare) | (sums == kInfinity<T>)) : bits(sums > 1 - kCloseCosine);
+      if (doubtful) measure_again(dist, row + r, column, doubtful);
+    }
     if (symmetric && row < column)
       for_each_column(block, stride, height, length,
                       [&](int64_t c, Vec<T> values) PGN_INLINE_LAMBDA { store(mirror + c * stride, values); });
@@ -207,8 +308,8 @@ struct PointSets {
     });
   }
 
-  void pull(Matrix<T> weights, Side own, Side other, T* grad) const {
-    const TiledSum<T> job{.left = weights,
+  void sum_directions(Matrix<T> weights, Side own, Side other, T divisor, T* grad) const {
+    const TiledSum<T> sum{.left = weights,
                           .right = {other.points, width},
                           .rows = unpadded(own.used, own.count),
                           .depth = unpadded(other.used, other.count),
@@ -218,13 +319,22 @@ struct PointSets {
                           .depth_mask = other.used,
                           .own = own.points};
     const auto run = [&](auto step) {
-      if (job.depth <= 64 && are_few(job.rows, job.depth)) sum_rows(job, step);
-      else sum_tiles(job, step);
+      if (sum.depth <= 64 && are_few(sum.rows, sum.depth)) sum_rows(sum, step);
+      else sum_tiles(sum, step);
     };
-    if (p == 1) run(AddWeightedSign{});
+    if (p == kL1) run(AddWeightedSign{});
     else run(AddWeightedDifference{});
-    for (int64_t point = 0; point < own.count; ++point)
-      if (!own.used[point]) std::fill_n(grad + point * width, width, T{0});
+    const T factor = 1 / divisor;
+    const bool rescales = p == kCosine || factor != 1;
+    parallel_for(own.count, rescales ? width / 4 + 4 : 1, [&](int64_t begin, int64_t end) {
+      for (int64_t point = begin; point < end; ++point) {
+        T* const sums = grad + point * width;
+        if (!own.used[point]) std::fill_n(sums, width, T{0});
+        if (!own.used[point] || !rescales) continue;
+        if (p == kCosine) own.directions->carry_back(point, width, sums);
+        for (int64_t at = 0; at < width; ++at) sums[at] *= factor;
+      }
+    });
   }
 };
 

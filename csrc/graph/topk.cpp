@@ -1,3 +1,4 @@
+// out[i][j] = adj[i][j] if it is among the k largest allowed entries of row i, else 0.
 #include "graph/topk.h"
 
 #include "common/batch.h"

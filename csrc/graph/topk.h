@@ -193,7 +193,7 @@ class RowSelector {
       uint64_t late = bits(found == cut.key);
       for (; late && cut.ties > 0; --cut.ties) late &= late - 1;
       const Key first_late = __builtin_ctzll(late | uint64_t{1} << kBlock);
-      store(keys + at, (found == cut.key) & (lane_numbers<T>() >= first_late) ? splat(kExcluded) : found);
+      store(keys + at, ((found == cut.key) & (lane_numbers<T>() >= first_late)) ? splat(kExcluded) : found);
     }
   }
 

@@ -52,16 +52,16 @@ def _closeness(dist: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _read_closeness(job: tl.tuple, column: tl.tensor) -> tl.tuple:
-    scaling, _, start, length, low, high = job
+def _read_closeness(context: tl.tuple, column: tl.tensor) -> tl.tuple:
+    scaling, _, start, length, low, high = context
     dist = tl.load(rows_next(scaling.dist + start, column), column < length.to(column.dtype), other=BARRED)
     closeness = _closeness(dist, low, high)
     return closeness, as_keys(closeness, ~(dist < 0))
 
 
 @triton.jit
-def _write_closeness(job: tl.tuple, column: tl.tensor, closeness: tl.tensor, kept: tl.tensor) -> None:
-    scaling, out, start, length, _, _ = job
+def _write_closeness(context: tl.tuple, column: tl.tensor, closeness: tl.tensor, kept: tl.tensor) -> None:
+    scaling, out, start, length, _, _ = context
     inside = column < length.to(column.dtype)
     rest = tl.where(closeness == DIAGONAL, scaling.diagonal, 0.0)
     tl.store(rows_next(out + start, column), tl.where(kept, closeness, rest), inside)
@@ -76,9 +76,9 @@ def scale_small_graph(
     _save_extremes(scaling, graph, True, low, high)
     pair = tl.arange(0, 1024)[None, None, :]
     for start in range(0, pairs, 1024):
-        job = scaling, out, graph * pairs + start, pairs - start, low, high
-        closeness = _read_closeness(job, pair)[0]
-        _write_closeness(job, pair, closeness, ~(closeness < 0))
+        context = scaling, out, graph * pairs + start, pairs - start, low, high
+        closeness = _read_closeness(context, pair)[0]
+        _write_closeness(context, pair, closeness, ~(closeness < 0))
 
 
 @Launcher
@@ -88,8 +88,8 @@ def _scale(first: Size, out: Data, scaling: Scaling, pairs: Size, BLOCK: tl.cons
     pair, length = tl.arange(0, BLOCK)[None, None, :], tl.minimum(pairs - start, BLOCK).to(tl.int32)
     dist = tl.load(scaling.dist + (graph * pairs + start) + pair, pair < length, other=BARRED)
     low, high = _extremes(scaling, graph, start == 0)  # while the distances are on their way
-    job = scaling, out, graph * pairs + start, length, low, high
-    _write_closeness(job, pair, _closeness(dist, low, high), ~(dist < 0))
+    context = scaling, out, graph * pairs + start, length, low, high
+    _write_closeness(context, pair, _closeness(dist, low, high), ~(dist < 0))
 
 
 @Launcher
@@ -111,8 +111,8 @@ def _scale_and_keep_top(
     graph, start = program(first) // blocks, program(first) % blocks * ROWS
     low, high = _extremes(scaling, graph, start == 0)
     row = start + tl.arange(0, ROWS)[None, :, None]
-    job = scaling, out, (graph * rows + row) * columns, tl.where(row < rows, columns, 0), low, high
-    keep_top(_read_closeness, _write_closeness, job, columns, k, CHUNKS, LANES, STREAMED)
+    context = scaling, out, (graph * rows + row) * columns, tl.where(row < rows, columns, 0), low, high
+    keep_top(_read_closeness, _write_closeness, context, columns, k, CHUNKS, LANES, STREAMED)
 
 
 def scale(out: Tensor, scaling: Scaling, top_k: int | None) -> None:

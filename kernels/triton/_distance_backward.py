@@ -1,4 +1,8 @@
-"""Gradients of the points: each is a weighted sum of its differences from the others, or of their signs."""
+"""Gradients of the points: each is a weighted sum of its differences from the others, or of their signs.
+
+grad_x[i] = Σ_j w[i, j] sign(x[i] - y[j]) for L1, and Σ_j w[i, j] (x[i] - y[j]) for L2 and for cosine's directions,
+where w is the distance's gradient, divided for L2 by the distance.
+"""
 
 from typing import NamedTuple
 
@@ -7,6 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ._directions import COSINE, directions
 from ._gram import finite, pair_extent, worth_products
 from ._launch import (
     FEW_PROGRAMS,
@@ -53,28 +58,28 @@ class Saved(NamedTuple):
 def _load_pairs(grad: Data, saved: Saved, offset: tl.tensor, inside: tl.tensor) -> tl.tuple:
     """The distances, and the gradients of the entries that were kept."""
     dist = tl.load(saved.dist + offset, inside, other=-1.0)
-    slope = widen(tl.load(grad + offset, inside, other=0.0))
+    gradient = widen(tl.load(grad + offset, inside, other=0.0))
     if present(saved.roles):
-        slope = tl.where(tl.load(saved.roles + offset, inside, other=0) == 2, slope, 0.0)
-    return dist, slope
+        gradient = tl.where(tl.load(saved.roles + offset, inside, other=0) == 2, gradient, 0.0)
+    return dist, gradient
 
 
 @triton.jit
-def _load_extremes(saved: Saved, graph: tl.tensor) -> tl.tuple:
-    low = tl.load(saved.extremes + graph * 2, present(saved.extremes), other=0.0)
-    return low, tl.load(saved.extremes + graph * 2 + 1, present(saved.extremes), other=0.0)
+def _load_extremes(extremes: Wide, graph: tl.tensor) -> tl.tuple:
+    low = tl.load(extremes + graph * 2, present(extremes), other=0.0)
+    return low, tl.load(extremes + graph * 2 + 1, present(extremes), other=0.0)
 
 
 @triton.jit
 def _sum_piece(grad: Data, saved: Saved, graph: tl.tensor, piece: tl.tensor, pairs: Size) -> tl.tuple:
-    low, high = _load_extremes(saved, graph)
+    low, high = _load_extremes(saved.extremes, graph)
     nothing = tl.zeros((BLOCK,), low.dtype)
     to_low, to_high, lows, highs = nothing, nothing, nothing, nothing
     for start in range(piece * BLOCK, pairs, saved.pieces * BLOCK):
         pair, inside = span(start, pairs, BLOCK)
-        dist, slope = _load_pairs(grad, saved, graph * pairs + pair, inside)
-        to_low += tl.where(dist < 0, 0.0, slope * (high - dist))
-        to_high += tl.where(dist < 0, 0.0, slope * (dist - low))
+        dist, gradient = _load_pairs(grad, saved, graph * pairs + pair, inside)
+        to_low += tl.where(dist < 0, 0.0, gradient * (high - dist))
+        to_high += tl.where(dist < 0, 0.0, gradient * (dist - low))
         lows += (dist == low).to(low.dtype)
         highs += (dist == high).to(low.dtype)
     return tl.sum(to_low) / (high - low), tl.sum(to_high) / (high - low), tl.sum(lows), tl.sum(highs)
@@ -108,7 +113,7 @@ def _extreme_shares(grad: Data, saved: Saved, graph: tl.tensor, pairs: Size) -> 
         to_high, highs = tl.sum(tl.load(sums + 1, inside, 0.0)), tl.sum(tl.load(sums + 3, inside, 0.0))
     else:
         to_low, to_high, lows, highs = _sum_piece(grad, saved, graph, 0, tl.where(present(saved.extremes), pairs, 0))
-    low, high = _load_extremes(saved, graph)
+    low, high = _load_extremes(saved.extremes, graph)
     return low, high, to_low / lows, to_high / highs
 
 
@@ -116,14 +121,18 @@ def _extreme_shares(grad: Data, saved: Saved, graph: tl.tensor, pairs: Size) -> 
 def _pair_weights(
     grad: Data, saved: Saved, shares: tl.tuple, offset: tl.tensor, inside: tl.tensor, p: Option
 ) -> tl.tuple:
-    """The weights, and their sizes times the distances."""
-    dist, slope = _load_pairs(grad, saved, offset, inside)
+    """The weights, and their sizes times the L2 distances.
+
+    They are not yet divided by max - min, which for very small or large points would put them out of range.
+    """
+    dist, gradient = _load_pairs(grad, saved, offset, inside)
     if present(saved.extremes):
         low, high, to_low, to_high = shares
-        slope = tl.where(dist == low, to_low, 0.0) + tl.where(dist == high, to_high, 0.0) - slope
-        slope = tl.where(high <= low, 0.0, slope / (high - low))
-    slope = tl.where(dist <= 0, 0.0, slope)
-    return slope / tl.where((dist <= 0) | ((p == 1) & (dist == dist)), 1.0, dist), tl.abs(slope)
+        gradient = tl.where(dist == low, to_low, 0.0) + tl.where(dist == high, to_high, 0.0) - gradient
+        gradient = tl.where(high <= low, 0.0, tl.where(high > low, gradient, high - low))  # NaN goes everywhere
+    gradient = tl.where(dist <= 0, 0.0, gradient)
+    moment = tl.abs(gradient) * tl.where((p == COSINE) & (dist > 0), tl.sqrt(2 * dist), 1.0)
+    return gradient / tl.where((dist <= 0) | ((p != 2) & (dist == dist)), 1.0, dist), moment
 
 
 @Launcher
@@ -144,7 +153,7 @@ def _weigh(
 ) -> None:
     """Each point's padded row of weights, from its row of the matrix, its column or both.
 
-    After them come each point's sum of weights and its typical distance from the points that pull on it.
+    After them come each point's sum of weights and its typical distance from the points that it has weights for.
     """
     blocks = tl.cdiv(rows, ROWS)
     graph = program(first) // blocks
@@ -158,13 +167,13 @@ def _weigh(
         inside = row_inside[:, None] & column_inside[None, :]
         base = graph * rows * columns
         offset = base + row[:, None] * columns + column[None, :]
-        weight, pull = _pair_weights(grad, saved, shares, offset, inside & (as_rows != 0), p)
+        weight, own_moment = _pair_weights(grad, saved, shares, offset, inside & (as_rows != 0), p)
         offset = base + column[None, :] * rows + row[:, None]
-        mirrored, mirrored_pull = _pair_weights(grad, saved, shares, offset, inside & (as_columns != 0), p)
+        mirrored, mirrored_moment = _pair_weights(grad, saved, shares, offset, inside & (as_columns != 0), p)
         store_rows(weights, graph * rows + row, row_inside, column, padded, weight + mirrored)
         total += weight + mirrored
         size += tl.abs(weight) + tl.abs(mirrored)
-        moment += pull + mirrored_pull
+        moment += own_moment + mirrored_moment
     summary = weights + all_rows * padded + (graph * rows + row) * 2
     sizes = tl.sum(size, 1)
     tl.store(summary, tl.sum(total, 1), row_inside)
@@ -172,25 +181,25 @@ def _weigh(
 
 
 @triton.jit
-def _load_others(job: tl.tuple, start: tl.tensor, STEP: tl.constexpr) -> tl.tuple:
-    weights, y, graph, x_row, row_inside, channel, columns, width = job
+def _load_others(operands: tl.tuple, start: tl.tensor, STEP: tl.constexpr) -> tl.tuple:
+    weights, y, graph, x_row, row_inside, channel, columns, width = operands
     column, inside = span(start, columns, STEP)
     weight = load_rows(weights, x_row, row_inside, column, tl.cdiv(columns, PADDING) * PADDING)
     return weight, widen(load_rows(y, graph * columns + column, inside, channel, width))
 
 
 @triton.jit
-def _pull_by_differences(
-    job: tl.tuple, own: tl.tensor, columns: Size, P: tl.constexpr, STEP: tl.constexpr, WARPS: tl.constexpr
+def _sum_differences(
+    operands: tl.tuple, own: tl.tensor, columns: Size, P: tl.constexpr, STEP: tl.constexpr, WARPS: tl.constexpr
 ) -> tl.tensor:
     """A NaN or infinite point that matters has NaN weights, so the point itself can count as 0."""
     points = as_patches(own if P == 1 else finite(own), WARPS)[None]
     total = zeros(own.shape[0], own.shape[1], own.dtype, WARPS)
-    next_weight, next_others = _load_others(job, 0, STEP)
+    next_weight, next_others = _load_others(operands, 0, STEP)
     for start in range(0, columns, STEP):
         weight = spread_rows(next_weight)
         others = spread_columns(next_others if P == 1 else finite(next_others), WARPS)
-        next_weight, next_others = _load_others(job, start + STEP, STEP)
+        next_weight, next_others = _load_others(operands, start + STEP, STEP)
         if P == 1:  # noqa: SIM108 (a branch on a constant is compiled away)
             direction = (points > others).to(own.dtype) - (points < others).to(own.dtype)
         else:
@@ -200,12 +209,13 @@ def _pull_by_differences(
 
 
 @Launcher
-def _pull(
+def _sum_directions(
     first: Size,
     x: Data,
     y: Data,
     out: Data,
     weights: Scratch,
+    extremes: Wide,
     all_rows: Size,
     rows: Size,
     columns: Size,
@@ -224,28 +234,31 @@ def _pull(
     row, row_inside = span(tile // across % down * ROWS, rows, ROWS)
     channel, channel_inside = span(tile % across * CHANNELS, width, CHANNELS)
     x_row = graph * rows + row
-    job = weights, y, graph, x_row, row_inside, channel, columns, width
+    operands = weights, y, graph, x_row, row_inside, channel, columns, width
+    low, high = _load_extremes(extremes, graph)
+    factor = 1 / tl.where(high > low, high - low, 1.0)
 
     if PRODUCT_STEP:
         # Σ w (x - y) = (x - c) Σ w - Σ w (y - c), about a point c of this tile that no mask hides.
         summary = weights + all_rows * (tl.cdiv(columns, PADDING) * PADDING) + x_row * 2
         typical = tl.load(summary + 1, row_inside, other=INFINITY)
-        pulled = typical != INFINITY
-        centre_row = tl.min(tl.where(pulled, x_row, all_rows))
+        has_weights = typical != INFINITY
+        centre_row = tl.min(tl.where(has_weights, x_row, all_rows))
         centre = tl.load(x + centre_row * width + channel, channel_inside & (centre_row < all_rows), other=0.0)
         centre = finite(widen(centre))[None, :]
-        offsets = tl.where(pulled[:, None], widen(load_rows(x, x_row, row_inside, channel, width)) - centre, 0.0)
-        limit = MAX_OFFSET * typical
-        if tl.min((tl.sum(offsets * offsets, 1) * across <= limit * limit).to(tl.int32)) != 0:
+        offsets = tl.where(has_weights[:, None], widen(load_rows(x, x_row, row_inside, channel, width)) - centre, 0.0)
+        shares = offsets / (typical[:, None] * MAX_OFFSET)
+        if tl.min((tl.sum(shares * shares, 1) * across <= 1).to(tl.int32)) != 0:
             total = offsets * tl.load(summary, row_inside, other=0.0)[:, None]
             for start in range(0, columns, PRODUCT_STEP):
-                weight, others = _load_others(job, start, PRODUCT_STEP)
+                weight, others = _load_others(operands, start, PRODUCT_STEP)
                 total -= product(weight, finite(others - centre), 3)
-            store_rows(out, x_row, row_inside, channel, width, total)
+            store_rows(out, x_row, row_inside, channel, width, total * factor)
             return
 
     own = widen(load_rows(x, x_row, row_inside, channel, width))
-    store_rows(out, x_row, row_inside, channel, width, _pull_by_differences(job, own, columns, P, STEP, WARPS))
+    total = _sum_differences(operands, own, columns, P, STEP, WARPS)
+    store_rows(out, x_row, row_inside, channel, width, total * factor)
 
 
 def _one_side(grad: Tensor, x: Tensor, y: Tensor, p: int, saved: Saved, sides: tuple[bool, bool], out: Tensor) -> None:
@@ -264,21 +277,22 @@ def _one_side(grad: Tensor, x: Tensor, y: Tensor, p: int, saved: Saved, sides: t
         *WEIGHT_TILE,
         extent=extent,
     )
-    if p == 2 and worth_products(x, columns):
+    if p != 1 and worth_products(x, columns):
         tile = PRODUCT_TILE
     elif batch * rows * width >= LARGE_FROM_ELEMENTS and rows > 32 and x.dtype is not torch.float64:
         tile = LARGE_TILE
     else:
         tile = SMALL_TILE
-    _pull(
+    _sum_directions(
         batch * ceil_div(rows, tile[0]) * ceil_div(width, tile[1]),
         x,
         y,
         out,
         weights,
+        saved.extremes,
         *sizes,
         width,
-        p,
+        1 if p == 1 else 2,
         *tile,
     )
 
@@ -292,7 +306,14 @@ def point_gradients(
     grad_x: Tensor | None,
     grad_y: Tensor | None,
 ) -> None:
-    if grad_x is not None:
-        _one_side(grad, x, x if y is None else y, p, saved, (True, y is None), grad_x)
-    if y is not None and grad_y is not None:
-        _one_side(grad, y, x, p, saved, (False, True), grad_y)
+    sides = [(x, y, (True, y is None), grad_x), (y, x, (False, True), grad_y)]
+    for own, others, roles, out in sides:
+        if own is None or out is None:
+            continue
+        if p != COSINE.value:
+            _one_side(grad, own, own if others is None else others, p, saved, roles, out)
+            continue
+        found = directions(own)
+        of_units = torch.empty_like(found.units)
+        _one_side(grad, found.units, (found if others is None else directions(others)).units, p, saved, roles, of_units)
+        found.carry_back(of_units, out)

@@ -2,6 +2,8 @@
 
 Rows are centred on the graph's first, scaled by a power of two and split into two float16 terms. Where the
 subtraction cancels more than three bits, the estimate is -1 and the differences themselves are summed later.
+
+Directions are not centred, and all count as of length 1. Then orthogonal ones, and zero, are at exactly 2.
 """
 
 import math
@@ -52,8 +54,8 @@ def _power_of_two(exponent: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _centred(job: tl.tuple, channel: tl.tensor) -> tl.tensor:
-    points, row, inside, x, centre, has_centre, width = job
+def _centred(operands: tl.tuple, channel: tl.tensor) -> tl.tensor:
+    points, row, inside, x, centre, has_centre, width = operands
     origin = finite(widen(load_rows(x, centre, has_centre, channel, width)))
     return widen(load_rows(points, row, inside, channel, width)) - origin
 
@@ -79,38 +81,43 @@ def _split_points(
     x_rows: Size,
     width: Width,
     centres: Option,
+    are_directions: Option,
     ROWS: tl.constexpr,
     STEP: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
     row, inside = span(program(first) * ROWS, all_rows, ROWS)
     centre = row // rows * x_rows
-    job = points, row, inside, x, centre, is_real(x_mask, centre, inside & (centres != 0)), width
+    operands = points, row, inside, x, centre, is_real(x_mask, centre, inside & (centres != 0)), width
     squares = tl.zeros((ROWS, STEP), tl.float32)
     for start in range(0, width, STEP):
-        values = _centred(job, start + tl.arange(0, STEP))
+        values = _centred(operands, start + tl.arange(0, STEP))
         squares += values * values
     norm = tl.sum(squares, 1)
+    norm = tl.where((are_directions != 0) & (norm < INFINITY), 1.0, norm)
     terms, padded, stride = _layout(split, width)
     record = (first_record + row) * stride
     tl.store(split + record + padded, tl.where(is_real(mask, row, inside), norm, MASKED), inside)
     for start in range(0, padded, STEP):
         channel = start + tl.arange(0, STEP)
-        values = _centred(job, channel) * _power_of_two(_scale_exponent(norm))[:, None]
+        values = _centred(operands, channel) * _power_of_two(_scale_exponent(norm))[:, None]
         high, stored = values.to(tl.float16), inside[:, None] & (channel < padded)[None, :]
         tl.store(terms + 2 * record[:, None] + channel[None, :], high, stored)
         tl.store(terms + 2 * record[:, None] + padded + channel[None, :], values - high.to(tl.float32), stored)
 
 
-def split_points(x: Tensor, y: Tensor | None, mask: Tensor | None, y_mask: Tensor | None, centres: bool) -> Tensor:
+def split_points(
+    x: Tensor, y: Tensor | None, mask: Tensor | None, y_mask: Tensor | None, centres: bool, are_directions: bool = False
+) -> Tensor:
     """The records of x and then those of any y. An edge mask may hide any point, so it leaves no centre."""
     batch, rows, width = x.shape
     columns = 0 if y is None else y.shape[1]
     split = scratch(x, batch * (rows + columns), ceil_div(width, PADDING.value) * PADDING.value + NORM_ROOM.value)
     for points, real, count, first in ((x, mask, rows, 0), (y, y_mask, columns, batch * rows)):
         if count:
-            arguments = points, x, split, real, mask, first, batch * count, count, rows, width, centres
-            _split_points(ceil_div(batch * count, 4), *arguments, 4, 256, 4, extent=2 * split.numel())
+            arguments = points, x, split, real, mask, first, batch * count, count, rows, width
+            options = centres and not are_directions, are_directions
+            _split_points(ceil_div(batch * count, 4), *arguments, *options, 4, 256, 4, extent=2 * split.numel())
     return split
 
 
@@ -122,6 +129,7 @@ def estimate_squares(
     y_top: tl.tensor,
     breadth: tl.tensor,
     width: Size,
+    DIRECTIONS: tl.constexpr,
     TILE: tl.constexpr,
     STEP: tl.constexpr,
 ) -> tl.tensor:
@@ -144,5 +152,7 @@ def estimate_squares(
     norms = x_norm + y_norm
     estimate = norms + negated * _power_of_two(1 - _scale_exponent(x_norm)) * _power_of_two(-_scale_exponent(y_norm))
     is_self = x_record == y_record
+    if DIRECTIONS:
+        is_self &= estimate < 1
     estimate = tl.where(is_self, 0.0, tl.where(estimate * MAX_CANCELLATION >= norms, estimate, -1.0))
     return tl.where(norms < INFINITY, tl.where(norms < 0, 0.0, estimate), -1.0)

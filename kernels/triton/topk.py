@@ -74,11 +74,11 @@ def _reaches(keys: tl.tensor, column: tl.tensor, threshold: tl.tensor, cut: tl.t
 def _count(
     read: tl.constexpr, rows: tl.tuple, threshold: tl.tensor, cut: tl.tensor, STREAMED: tl.constexpr
 ) -> tl.tensor:
-    job, keys, column, columns = rows
+    context, keys, column, columns = rows
     if STREAMED:
         counts = tl.zeros((keys.shape[1], keys.shape[2]), column.dtype)
         for start in range(0, columns, keys.shape[0] * keys.shape[2]):
-            reached = _reaches(read(job, start + column)[1], start + column, threshold, cut)
+            reached = _reaches(read(context, start + column)[1], start + column, threshold, cut)
             counts += tl.sum(reached.to(tl.int32), 0)
     else:
         counts = tl.sum(_reaches(keys, column, threshold, cut).to(tl.int32), 0)
@@ -103,14 +103,14 @@ def _raise_threshold(
 def keep_top(
     read: tl.constexpr,
     write: tl.constexpr,
-    job: tl.tuple,
+    context: tl.tuple,
     columns: Size,
     k: Size,
     CHUNKS: tl.constexpr,
     LANES: tl.constexpr,
     STREAMED: tl.constexpr,
 ) -> None:
-    """`read(job, column)` gives values and their keys; `write(job, column, values, kept)` stores them.
+    """`read(context, column)` gives values and their keys; `write(context, column, values, kept)` stores them.
 
     Tiles are [CHUNKS, rows, LANES]. A row too long for one is STREAMED: read again for each count.
     """
@@ -119,12 +119,12 @@ def keep_top(
         column = column.to(columns.dtype)
     else:
         k, columns = k.to(tl.int32), columns.to(tl.int32)
-    values, keys = read(job, column)
+    values, keys = read(context, column)
     if STREAMED:
         # Each place's largest key over the whole row: their threshold is close below the row's own.
         for start in range(CHUNKS * LANES, columns, CHUNKS * LANES):
-            keys = tl.maximum(keys, read(job, start + column)[1])
-    rows = job, keys, column, columns
+            keys = tl.maximum(keys, read(context, start + column)[1])
+    rows = context, keys, column, columns
 
     high = _row_max(keys) + 1
     low = tl.zeros_like(high) - _limit(keys)
@@ -153,15 +153,15 @@ def keep_top(
 
     if STREAMED:
         for start in range(0, columns, CHUNKS * LANES):
-            values, keys = read(job, start + column)
-            write(job, start + column, values, _reaches(keys, start + column, low, cut))
+            values, keys = read(context, start + column)
+            write(context, start + column, values, _reaches(keys, start + column, low, cut))
     else:
-        write(job, column, values, _reaches(keys, column, low, cut))
+        write(context, column, values, _reaches(keys, column, low, cut))
 
 
 @triton.jit
-def _read(job: tl.tuple, column: tl.tensor) -> tl.tuple:
-    adj, _, _, column_mask, edge_mask, graph_start, row_start, length, real = job
+def _read(context: tl.tuple, column: tl.tensor) -> tl.tuple:
+    adj, _, _, column_mask, edge_mask, graph_start, row_start, length, real = context
     inside = column < length.to(column.dtype)
     values = tl.load(rows_next(adj + row_start, column), inside, other=0.0)
     reach = tl.where(real, length, 0).to(column.dtype) + tl.zeros(values.shape, column.dtype)
@@ -174,8 +174,8 @@ def _read(job: tl.tuple, column: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _write(job: tl.tuple, column: tl.tensor, values: tl.tensor, keep: tl.tensor) -> None:
-    _, out, kept, _, _, _, row_start, length, _ = job
+def _write(context: tl.tuple, column: tl.tensor, values: tl.tensor, keep: tl.tensor) -> None:
+    _, out, kept, _, _, _, row_start, length, _ = context
     inside = column < length.to(column.dtype)
     tl.store(rows_next(out + row_start, column), tl.where(keep, values, tl.zeros_like(values)), inside)
     if present(kept):
@@ -205,8 +205,8 @@ def _keep_largest(
     row = program(first) * ROWS + tl.arange(0, ROWS)[None, :, None]
     length = tl.where(row < all_rows, columns, 0)
     real = is_real(row_mask, row, row < all_rows)
-    job = adj, out, kept, column_mask, edge_mask, row // rows * columns, row * columns, length, real
-    keep_top(_read, _write, job, columns, k, CHUNKS, LANES, STREAMED)
+    context = adj, out, kept, column_mask, edge_mask, row // rows * columns, row * columns, length, real
+    keep_top(_read, _write, context, columns, k, CHUNKS, LANES, STREAMED)
 
 
 def keep_largest(

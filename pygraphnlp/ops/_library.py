@@ -190,12 +190,14 @@ class Kernel:
             lib=_kernel_library,
         )
 
-    def register_gradient(self, save: Callable[..., None], backward: Callable[..., Any]) -> None:
+    def register_gradient(
+        self, save: Callable[..., None], backward: Callable[..., Any], shown_outputs: int = 1
+    ) -> None:
         """`save(ctx, inputs, output)`, and `backward(ctx, grad)`, which gives the leading inputs' gradients.
 
-        Only the first output is then the caller's. The others are for `save`, and autograd is spared them.
+        Only the first output has a gradient. Those after `shown_outputs` are for `save`, and autograd is spared them.
         """
-        self._save, self._backward, self._shown_outputs = save, backward, 1
+        self._save, self._backward, self._shown_outputs = save, backward, shown_outputs
 
     def register_no_gradient(self) -> None:
         """The outputs are constants."""

@@ -48,10 +48,19 @@ def topk_sparsify(
     edge_mask: Tensor | None = None,
     y_mask: Tensor | None = None,
 ) -> Tensor:
-    """Keeps the `k` largest allowed entries in each row of `adj [B,N,M]`, and zeroes the rest.
+    """Keeps the `k` largest allowed entries in each row, and zeroes the rest.
 
-    The lowest index wins a tie, and NaN ranks highest. `mask [B,N]` marks the real rows, and the real columns
-    too unless `y_mask [B,M]` does. `edge_mask [B,N,M]` marks the entries that may be kept.
+    The lowest index wins a tie, and NaN ranks highest.
+
+    Args:
+        adj: Matrices, `[B, N, M]` or `[N, M]`.
+        k: How many entries a row keeps. More than `M` keeps all.
+        mask: The real rows, `[B, N]`, and the real columns too unless `y_mask` is given.
+        edge_mask: The entries that may be kept, `[B, N, M]`.
+        y_mask: The real columns, `[B, M]`.
+
+    Returns:
+        A tensor like `adj`.
     """
     check_float("adj", adj)
     k = as_integer("k", k)

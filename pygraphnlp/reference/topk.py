@@ -12,6 +12,7 @@ def topk_sparsify(
     edge_mask: Tensor | None = None,
     y_mask: Tensor | None = None,
 ) -> Tensor:
+    """`ops.topk_sparsify`, with the same arguments and result."""
     allowed = allowed_pairs(adj, mask, mask if y_mask is None else y_mask, edge_mask)
     # A stable sort puts NaN first and leaves ties in index order. Some devices sort -NaN apart from NaN.
     order = adj.masked_fill(adj.isnan(), float("nan")).sort(dim=-1, descending=True, stable=True).indices

@@ -266,7 +266,7 @@ def test_64_bit_offsets(kernel_device, monkeypatch, with_lists, with_pieces):
 def test_a_grid_beyond_the_limit_takes_several_launches(kernel_device, monkeypatch, launches):
     monkeypatch.setattr(module("_launch"), "MAX_PROGRAMS", 2)
     assert_matches_reference("cdist", kernel_device, x=torch.randn(5, 3, 4))
-    assert len(launches["_pull"]) == 3
+    assert len(launches["_sum_directions"]) == 3
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("highest", 0), ("high", 2**-14)])

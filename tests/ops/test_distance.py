@@ -7,7 +7,15 @@ from hypothesis import strategies as st
 
 from pygraphnlp import ops, reference
 
-from ..support.graphs import assert_matches_reference, assert_same_results, each_dtype, random_mask
+from ..support.graphs import (
+    TOLERANCE,
+    assert_matches_reference,
+    assert_near,
+    assert_same_results,
+    each_dtype,
+    random_mask,
+    run,
+)
 
 each_p = pytest.mark.parametrize("p", [1, 2])
 each_op = pytest.mark.parametrize("name", ["cdist", "minmax_adjacency"])
@@ -105,6 +113,66 @@ def test_each_distance_is_accurate_among_near_duplicates(device, rows):
     x = centres.repeat(rows // 4, 1) + torch.randn(rows, 256) * torch.logspace(-4, 1, rows)[:, None]
     actual = assert_matches_reference("cdist", device, x=x)["out"]
     torch.testing.assert_close(actual.cpu().double(), reference.cdist(x.double()), rtol=1e-5, atol=0)
+
+
+@each_op
+@each_dtype
+def test_cosine_matches_reference(kernel_device, name, dtype):
+    assert_matches_reference(name, kernel_device, dtype, x=torch.randn(2, 19, 21), cosine=True)
+    assert_matches_reference(name, kernel_device, dtype, x=torch.randn(5, 3), y=torch.randn(18, 3), cosine=True)
+
+
+@each_op
+def test_cosine_of_sizes_that_span_tiles(device, name):
+    x, y = torch.randn(2, 70, 300) + torch.rand(2, 70, 1) * 6, torch.randn(2, 45, 300)
+    assert_matches_reference(name, device, x=x, cosine=True)
+    assert_matches_reference(name, device, x=x, y=y, cosine=True)
+    assert_matches_reference(name, device, x=x[:, :2], y=y, cosine=True)
+
+
+@pytest.mark.parametrize("by_products", [False, True])
+def test_cosine_is_exact_for_equal_orthogonal_and_zero_rows(kernel_device, monkeypatch, by_products):
+    if by_products:
+        monkeypatch.setattr(pytest.importorskip("pygraphnlp.kernels._gram"), "PRODUCTS_FROM", 0)
+    x = torch.randn(40, 32, device=kernel_device)
+    x[0, 16:], x[1, :16], x[2], x[3], x[4] = 0, 0, 0, x[5], x[5] + 1e-3 * x[6]
+    dist = ops.cdist(x.requires_grad_(), cosine=True)
+    assert dist[0, 1] == 1 and (dist[2] == 1).all() and dist[3, 5] == 0 and not dist.diagonal()[3:].any()
+    expected = 1 - torch.cosine_similarity(x[:, None].double(), x.double(), dim=-1)
+    torch.testing.assert_close(dist.double(), expected, rtol=1e-4, atol=1e-12)
+    assert not torch.autograd.grad(dist.sum(), x)[0][2].any()
+    assert_matches_reference("minmax_adjacency", kernel_device, x=x, mask=random_mask(40), cosine=True)
+
+
+@pytest.mark.parametrize("metric", [{"p": 1}, {"p": 2}, {"cosine": True}], ids=["L1", "L2", "cosine"])
+@pytest.mark.parametrize(
+    ("dtype", "scale"), [(torch.float32, 1e-25), (torch.float32, 1e19), (torch.float64, 1e-200), (torch.float64, 1e200)]
+)
+def test_any_scale_gives_the_results_of_scale_1(kernel_device, metric, dtype, scale):
+    x = torch.randn(2, 9, 20, dtype=dtype, device=kernel_device)
+    for module in (ops, reference):
+        usual, scaled = (run(module.minmax_adjacency, {"x": x * by, "diagonal": 1.0, **metric}) for by in (1, scale))
+        assert_near(scaled["out"], usual["out"], TOLERANCE[dtype])
+        assert_near(scaled["x"] * scale, usual["x"], TOLERANCE[dtype])
+
+
+@pytest.mark.parametrize("by_products", [False, True])
+def test_scales_mixed_in_one_graph(kernel_device, monkeypatch, by_products):
+    if by_products:
+        monkeypatch.setattr(pytest.importorskip("pygraphnlp.kernels._gram"), "PRODUCTS_FROM", 0)
+    x = torch.randn(36, 32, device=kernel_device) * torch.logspace(-30, 30, 36, device=kernel_device)[:, None]
+    actual, expected = run(ops.cdist, {"x": x}), run(reference.cdist, {"x": x.double()})
+    torch.testing.assert_close(actual["out"].double(), expected["out"], rtol=2e-6, atol=0)
+    assert_near(actual["x"], expected["x"], 1e-5)
+
+
+@pytest.mark.parametrize("leading", [((3,), ()), ((), (3,)), ((1,), (3,)), ((3,), (1,)), ((2, 1), (3,)), ((2, 3), ())])
+def test_leading_sizes_broadcast(device, leading):
+    x, y = torch.randn(*leading[0], 6, 4), torch.randn(*leading[1], 5, 4)
+    out = assert_matches_reference("cdist", device, x=x, y=y)["out"]
+    torch.testing.assert_close(out.cpu(), torch.cdist(x, y))
+    if x.ndim < 4:
+        assert_matches_reference("minmax_adjacency", device, x=x, y=y, y_mask=random_mask(5))
 
 
 @each_p

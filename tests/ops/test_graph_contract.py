@@ -163,7 +163,10 @@ def test_errors_name_the_argument(name):
     for key, value in arguments.items():
         if not isinstance(value, torch.Tensor):
             continue
-        wrong = [value[None, None], value.to("meta") if key != first else value.long()]
+        wrong = [
+            value[0, 0] if name == "cdist" else value[None, None],
+            value.to("meta") if key != first else value.long(),
+        ]
         if key != first and "mask" not in key and (name, key) != ("gat_aggregate", "adj"):
             wrong.append(value.double())
         if key != first:

@@ -70,6 +70,9 @@ def largest_variants(dtype):
     with recorded_variants() as variants:
         train_each_op(32, 512, 100_000, 4, 64, dtype)
         ops.gcn_aggregate_edges(torch.empty(9, 256, dtype=dtype), torch.zeros(2, 9, dtype=torch.int64))
+        points = torch.empty(9000, 32, dtype=dtype, requires_grad=True)
+        ops.knn_graph(points, 3, cosine=True)
+        ops.cdist(points[:9], cosine=True).sum().backward()
     return list(variants)
 
 
