@@ -1,6 +1,8 @@
 #include "graph/graph.h"
 
 #include "bindings/core.h"
+#include "graph/aggregate.h"
+#include "graph/layers.h"
 
 void pgn::bind_graph(py::module_& module) {
   PGN_BIND_KERNEL(module, distances);
@@ -20,4 +22,15 @@ void pgn::bind_graph(py::module_& module) {
   PGN_BIND_KERNEL(module, gat_edges_backward);
   PGN_BIND_KERNEL(module, project_rows);
   PGN_BIND_KERNEL(module, project_rows_backward);
+  PGN_BIND_KERNEL(module, gcn_prepared);
+  PGN_BIND_KERNEL(module, dense_gcn_layer);
+  PGN_BIND_KERNEL(module, dense_gcn_layer_backward);
+  PGN_BIND_KERNEL(module, edge_gcn_layer);
+  PGN_BIND_KERNEL(module, edge_gcn_layer_backward);
+  PGN_BIND_KERNEL(module, prepared_gcn_layer);
+  PGN_BIND_KERNEL(module, prepared_gcn_layer_backward);
+  PGN_BIND_KERNEL(module, dense_gat_layer);
+  PGN_BIND_KERNEL(module, dense_gat_layer_backward);
+  PGN_BIND_KERNEL(module, edge_gat_layer);
+  PGN_BIND_KERNEL(module, edge_gat_layer_backward);
 }

@@ -2,7 +2,7 @@
 #include <string>
 #include <utility>
 
-#include "graph/graph.h"
+#include "graph/aggregate.h"
 #include "common/parallel.h"
 
 namespace pgn {

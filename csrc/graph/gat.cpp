@@ -1,7 +1,8 @@
-// GAT aggregation. A sparse graph is walked edge by edge, in either form; a crowded matrix goes to the tiled product.
+// out[i] = bias + sum over j of softmax_j(leaky_relu(att_dst · h[i] + att_src · h[j])) * h[j], for each head.
+// A sparse graph is walked edge by edge, in either form; a crowded matrix goes to the tiled product.
 #include "graph/gat_tiles.h"
 #include "graph/gat_walk.h"
-#include "graph/graph.h"
+#include "graph/aggregate.h"
 
 namespace pgn {
 namespace {
@@ -129,12 +130,12 @@ void gat_dense_backward<kIsa>(Array grad, Array softmax, Array h, Array att_src,
 
 template <>
 void gat_edges<kIsa>(Array h, Array att_src, Array att_dst, Array bias, Array mask, Array seed, Array edge_scores,
-                     Array target_scores, Array edge_index, Array by_target, bool self_loops, double negative_slope,
+                     Array target_scores, Array, Array by_target, Array, bool self_loops, double negative_slope,
                      double dropout, Array out, Array softmax) {
   const GatInputs in{h, att_src, att_dst, mask, seed, edge_scores, softmax, negative_slope, dropout};
   require(nodes_fit(in, out, bias) && list_fits(in, by_target, in.targets(), self_loops) &&
           target_scores.is_null_or({in.batch(), in.targets(), h.shape[2]}));
-  forward(in, edge_index.shape[1], bias, target_scores, out,
+  forward(in, by_target.shape[0] / 2, bias, target_scores, out,
           [&](int64_t b) { return edges_of(in, by_target, in.targets(), self_loops, b); });
 }
 

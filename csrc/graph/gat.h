@@ -105,10 +105,10 @@ struct Attention {
     });
   }
 
-  PGN_INLINE Vec<T> leak(Vec<T> score) const { return score > 0 ? score : score * slope; }
+  PGN_INLINE Vec<T> leaky_relu(Vec<T> score) const { return score > 0 ? score : score * slope; }
 
   // An edge that has all the weight has no gradient. Saying so gives 0 where cancelling would leave noise.
-  PGN_INLINE Vec<T> leak_gradient(Vec<T> score, Vec<T> weight) const {
+  PGN_INLINE Vec<T> leaky_relu_gradient(Vec<T> score, Vec<T> weight) const {
     return weight == 1 ? Vec<T>{} : score > 0 ? splat(T{1}) : splat(slope);
   }
 };

@@ -25,12 +25,12 @@ class TiledHeads {
     for_each_head([&](int64_t head, const T* source_scores, T* weights) {
       for_each_row([&](int64_t node) { softmax(node, head, source_scores, weights + node * stride_); });
       const int64_t offset = head * gat_.channels;
-      const TiledSum<T> job{
+      const TiledSum<T> product{
           {weights, stride_}, {gat_.h + offset, gat_.width}, nodes_, nodes_, gat_.channels, out + offset, gat_.width,
           gat_.mask};
-      sum_tiles(job, MultiplyAdd{}, [&](int64_t first_node, int64_t end_node, int64_t first, int64_t end) {
+      sum_tiles(product, MultiplyAdd{}, [&](int64_t first_node, int64_t end_node, int64_t first, int64_t end) {
         for (int64_t node = first_node; node < end_node; ++node) {
-          T *const to = job.out + node * gat_.width + first, scale = gat_.inverse_sum[node * gat_.heads + head];
+          T *const to = product.out + node * gat_.width + first, scale = gat_.inverse_sum[node * gat_.heads + head];
           for_each_vector<T>(end - first, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
             const Vec<T> sum =
                 load(to + at, count) * scale + (bias ? load(bias + offset + first + at, count) : Vec<T>{});
@@ -96,7 +96,7 @@ class TiledHeads {
     const T target_score = gat_.target_scores[own];
     Vec<T> highest = splat(-kInfinity<T>), sum{};
     for (int64_t at = 0; at < padded; at += kLanes<T>) {
-      const Vec<T> score = gat_.leak(load(source_scores + at) + target_score);
+      const Vec<T> score = gat_.leaky_relu(load(source_scores + at) + target_score);
       store(weights + at, edges_.lanes<T>(node, at) ? score : splat(-kInfinity<T>));
       highest = vmax(load(weights + at), highest);
     }
@@ -121,7 +121,7 @@ class TiledHeads {
     Vec<T> weighted{}, total{};
     for (int64_t at = 0; at < padded; at += kLanes<T>) {
       const auto is_edge = edges_.lanes<T>(node, at);
-      const Vec<T> weight = vexp(gat_.leak(load(source_scores + at) + target_score) - top) * inverse_sum;
+      const Vec<T> weight = vexp(gat_.leaky_relu(load(source_scores + at) + target_score) - top) * inverse_sum;
       store(weights + at, is_edge ? weight : Vec<T>{});
       store(products + at, is_edge ? drop(load(products + at), at) : Vec<T>{});
       weighted += load(weights + at) * load(products + at);
@@ -129,7 +129,7 @@ class TiledHeads {
     const T mean = sum_lanes(weighted);
     for (int64_t at = 0; at < padded; at += kLanes<T>) {
       const Vec<T> weight = load(weights + at),
-                   slope = gat_.leak_gradient(load(source_scores + at) + target_score, weight);
+                   slope = gat_.leaky_relu_gradient(load(source_scores + at) + target_score, weight);
       const Vec<T> gradient = weight == 0 ? Vec<T>{} : slope * weight * (load(products + at) - mean);
       total += gradient;
       store(products + at, gradient);

@@ -44,9 +44,9 @@ class EdgeWalk {
     for_each_node(incoming, cost, features, [&](int64_t node, const Neighbours& found, Scratch<T>& scratch) {
       T* const weights = scratch.reserve(2 * found.count * kGroup);
       for (int64_t first = 0; first < gat_.heads; first += kGroup) {
-        Vec<T> total_sloped{};
-        for (int64_t edge = 0; edge < found.count; ++edge)
-          total_sloped += recall(node, found.nodes[edge], found.slots[edge], first, weights + 2 * edge * kGroup);
+        const Vec<T> total_sloped = sum_edges(found, [&](int64_t edge) PGN_INLINE_LAMBDA {
+          return recompute_weight(node, found.nodes[edge], found.slots[edge], first, weights + 2 * edge * kGroup);
+        });
         for (int64_t lane = 0; lane < std::min(kGroup, gat_.heads - first); ++lane) {
           const int64_t at = node * gat_.heads + first + lane;
           const T* const g = grad + at * gat_.channels;
@@ -66,10 +66,10 @@ class EdgeWalk {
     for_each_node(outgoing, cost, gradients, [&](int64_t node, const Neighbours& found, Scratch<T>& scratch) {
       T* const weights = scratch.reserve(2 * found.count * kGroup);
       for (int64_t first = 0; first < gat_.heads; first += kGroup) {
-        Vec<T> total_mean{};
-        for (int64_t edge = 0; edge < found.count; ++edge)
-          total_mean += recall(found.nodes[edge], node, found.slots[edge], first, weights + 2 * edge * kGroup) *
-                        group(means.data(), found.nodes[edge], first);
+        const Vec<T> total_mean = sum_edges(found, [&](int64_t edge) PGN_INLINE_LAMBDA {
+          return recompute_weight(found.nodes[edge], node, found.slots[edge], first, weights + 2 * edge * kGroup) *
+                 group(means.data(), found.nodes[edge], first);
+        });
         for (int64_t lane = 0; lane < std::min(kGroup, gat_.heads - first); ++lane) {
           const int64_t head = first + lane, at = node * gat_.heads + head;
           const T* const own = gat_.h + at * gat_.channels;
@@ -90,6 +90,15 @@ class EdgeWalk {
  private:
   static constexpr int64_t kGroup = kLanes<T>;
 
+  template <class Term>
+  PGN_INLINE static Vec<T> sum_edges(const Neighbours& found, Term&& term) {
+    Vec<T> total[1];
+    sum_in_runs<T>(0, found.count, total, [&](int64_t edge, int64_t end, auto& sum) PGN_INLINE_LAMBDA {
+      for (; edge < end; ++edge) sum[0] += term(edge);
+    });
+    return total[0];
+  }
+
   PGN_INLINE Vec<T> group(const T* per_head, int64_t row, int64_t first) const {
     return load(per_head + row * gat_.heads + first, gat_.heads - first);
   }
@@ -101,18 +110,18 @@ class EdgeWalk {
 
   // Leaves each edge's weight, after dropout but not yet divided by the sum, in `weights`. Returns 1 / sum.
   PGN_INLINE Vec<T> softmax(int64_t node, const Neighbours& found, int64_t first, T* weights) const {
-    Vec<T> highest = splat(-kInfinity<T>), sum{};
+    Vec<T> highest = splat(-kInfinity<T>);
     for (int64_t edge = 0; edge < found.count; ++edge) {
-      const Vec<T> score = gat_.leak(raw_score(node, found.nodes[edge], found.slots[edge], first));
+      const Vec<T> score = gat_.leaky_relu(raw_score(node, found.nodes[edge], found.slots[edge], first));
       store(weights + edge * kGroup, score);
       highest = vmax(score, highest);
     }
-    for (int64_t edge = 0; edge < found.count; ++edge) {
+    const Vec<T> sum = sum_edges(found, [&](int64_t edge) PGN_INLINE_LAMBDA {
       const Vec<T> weight = vexp(load(weights + edge * kGroup) - highest);
-      sum += weight;
       store(weights + edge * kGroup,
             gat_.dropout.across_heads(weight, gat_.first_row + node, first, found.slots[edge]));
-    }
+      return weight;
+    });
     const Vec<T> inverse_sum = found.count > 0 ? 1 / sum : Vec<T>{};
     store(gat_.highest + node * gat_.heads + first, highest, gat_.heads - first);
     store(gat_.inverse_sum + node * gat_.heads + first, inverse_sum, gat_.heads - first);
@@ -121,11 +130,11 @@ class EdgeWalk {
 
   // Writes an edge's weight after dropout, and then that times the leaky ReLU's slope. Returns the weight before
   // dropout times the slope.
-  PGN_INLINE Vec<T> recall(int64_t target, int64_t source, int64_t slot, int64_t first, T* weights) const {
+  PGN_INLINE Vec<T> recompute_weight(int64_t target, int64_t source, int64_t slot, int64_t first, T* weights) const {
     const Vec<T> score = raw_score(target, source, slot, first);
     const Vec<T> weight =
-        vexp(gat_.leak(score) - group(gat_.highest, target, first)) * group(gat_.inverse_sum, target, first);
-    const Vec<T> slope = gat_.leak_gradient(score, weight);
+        vexp(gat_.leaky_relu(score) - group(gat_.highest, target, first)) * group(gat_.inverse_sum, target, first);
+    const Vec<T> slope = gat_.leaky_relu_gradient(score, weight);
     const Vec<T> dropped = gat_.dropout.across_heads(weight, gat_.first_row + target, first, slot);
     store(weights, dropped);
     store(weights + kGroup, dropped * slope);
@@ -144,7 +153,7 @@ class EdgeWalk {
                            T* grad_edge_scores) const {
     for (int64_t edge = 0; edge < found.count; ++edge) {
       T weights[2 * kGroup];
-      const Vec<T> sloped = recall(node, found.nodes[edge], found.slots[edge], first, weights);
+      const Vec<T> sloped = recompute_weight(node, found.nodes[edge], found.slots[edge], first, weights);
       for (int64_t lane = 0, head = first; lane < kGroup && head < gat_.heads; ++lane, ++head) {
         const int64_t at = node * gat_.heads + head;
         const T* const source = gat_.h + found.nodes[edge] * gat_.width + head * gat_.channels;

@@ -1,8 +1,9 @@
-// GCN aggregation. A sparse graph is walked edge by edge, in either form; a crowded matrix goes to the tiled product.
+// out[i] = activation(bias + sum over j of target_scale[i] * weight[i, j] * source_scale[j] * h[j]).
+// A sparse graph is walked edge by edge, in either form; a crowded matrix goes to the tiled product.
 #include <string>
 
 #include "common/bfloat16.h"
-#include "graph/graph.h"
+#include "graph/aggregate.h"
 #include "graph/neighbours.h"
 #include "common/tiles.h"
 
@@ -33,30 +34,45 @@ PGN_INLINE Vec<T> activation_gradient(Vec<T> grad, Vec<T> out, int activation) {
   return grad * (activation == kTanh ? 1 - out * out : out * (1 - out));
 }
 
-// 1 / sqrt(degree) for each node, or nothing if the graph is not normalised.
+enum Normalisation { kUnnormalised, kSymmetric, kByRows };
+
+// A factor for each node, or 1 for all if null.
+template <class T>
+struct Factors {
+  const T* values;
+
+  T operator[](int64_t node) const { return values ? values[node] : 1; }
+  Vec<T> run(int64_t first, int64_t count) const { return values ? load(values + first, count) : splat(T{1}); }
+};
+
+// What an edge's weight is multiplied by for each of its ends: both degree^-1/2, or the target's degree^-1.
 template <class T>
 class Scales {
  public:
-  Scales(const T* degree, int64_t nodes, double min_degree) : degree_(degree), min_degree_(T(min_degree)) {
+  Scales(const T* degree, int64_t nodes, double min_degree, int normalize)
+      : degree_(degree), min_degree_(T(min_degree)), by_rows_(normalize == kByRows) {
     if (!degree) return;
     scales_ = Buffer<T>(nodes);
     for_each_vector<T>(nodes, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
       const Vec<T> clamped = vmax(splat(min_degree_), load(degree + at, count));
-      store(&scales_[at], clamped == 0 ? Vec<T>{} : 1 / vsqrt(clamped), count);
+      store(&scales_[at], clamped == 0 ? Vec<T>{} : 1 / (by_rows_ ? clamped : vsqrt(clamped)), count);
     });
+    target = {scales_.data()};
+    source = {by_rows_ ? nullptr : scales_.data()};
   }
 
-  T operator[](int64_t node) const { return degree_ ? scales_[node] : 1; }
-  Vec<T> run(int64_t first, int64_t count) const { return degree_ ? load(&scales_[first], count) : splat(T{1}); }
-
-  // `through` is the sum, over the node's edges in and out, of normalised weight times that weight's gradient.
-  T degree_gradient(int64_t node, T through) const {
-    return !degree_ || degree_[node] < min_degree_ ? 0 : T{-0.5} * through * scales_[node] * scales_[node];
+  // The arguments are sums, over the node's edges in and out, of normalised weight times that weight's gradient.
+  T degree_gradient(int64_t node, double incoming, double outgoing) const {
+    if (!degree_ || degree_[node] < min_degree_) return 0;
+    return -T(by_rows_ ? incoming : (incoming + outgoing) / 2) * target[node] * source[node];
   }
+
+  Factors<T> target{}, source{};
 
  private:
   const T* degree_;
   T min_degree_;
+  bool by_rows_;
   Buffer<T> scales_;
 };
 
@@ -82,7 +98,8 @@ struct Finisher {
 
 // Each node gets the sum of its neighbours' rows, weighted by weight(node, neighbour, slot) and both their scales.
 template <class T, class Graph, class Weight>
-void propagate(const Graph& graph, Weight weight, const Scales<T>& scales, const T* rows, const Finisher<T>& finish) {
+void propagate(const Graph& graph, Weight weight, Factors<T> own, Factors<T> other, const T* rows,
+               const Finisher<T>& finish) {
   const int64_t channels = finish.channels;
   const RowsRead<T> reads{rows, graph.nodes(), channels};
   // The bias joins the sums while they are in registers.
@@ -91,7 +108,7 @@ void propagate(const Graph& graph, Weight weight, const Scales<T>& scales, const
   for_each_node(graph, 8 + channels / 8, reads, [&](int64_t node, const Neighbours& found, Scratch<T>& scratch) {
     T *const weights = scratch.reserve(found.count), *const out = finish.out + node * channels;
     for (int64_t edge = 0; edge < found.count; ++edge)
-      weights[edge] = scales[node] * weight(node, found.nodes[edge], found.slots[edge]) * scales[found.nodes[edge]];
+      weights[edge] = own[node] * weight(node, found.nodes[edge], found.slots[edge]) * other[found.nodes[edge]];
     sum_neighbours<1>(
         found, rows, channels, channels, [=](int64_t edge, int) PGN_INLINE_LAMBDA { return weights[edge]; },
         [=](int64_t at, int64_t count, const Vec<T>* sums)
@@ -133,8 +150,8 @@ class DenseGraph {
       if (self_loop_ && node == other) return T(*self_loop_);
       return adj_[transposed ? other * columns_ + node : node * columns_ + other];
     };
-    if (transposed) propagate(edges.by_source(), weight, scales, rows, finish);
-    else propagate(edges, weight, scales, rows, finish);
+    if (transposed) propagate(edges.by_source(), weight, scales.source, scales.target, rows, finish);
+    else propagate(edges, weight, scales.target, scales.source, rows, finish);
   }
 
   void differentiate(const T* grad, const T* h, const T* grad_h, int64_t channels, const Scales<T>& scales,
@@ -152,12 +169,12 @@ class DenseGraph {
       T* const out = grad_adj + row * columns_;
       Vec<T> through{};
       for_each_vector<T>(columns_, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
-        const Vec<T> direct = load(out + at, count) * scales[row] * scales.run(at, count);
+        const Vec<T> direct = load(out + at, count) * scales.target[row] * scales.source.run(at, count);
         through += real.allows(row, at, count) ? direct * run(row, at, count) : Vec<T>{};
         store(out + at, direct, count);
       });
       const T outgoing = normalize ? dot(h + row * channels, grad_h + row * channels, channels) : 0;
-      const T by_degree = scales.degree_gradient(row, sum_lanes(through) + outgoing);
+      const T by_degree = scales.degree_gradient(row, sum_lanes(through), outgoing);
       for_each_vector<T>(columns_, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
         store(out + at, free.allows(row, at, count) ? load(out + at, count) + by_degree : Vec<T>{}, count);
       });
@@ -195,22 +212,22 @@ class DenseGraph {
     const Buffer<T> weights(height * stride);
     for_each_row(height, [&](int64_t row) {
       for_each_vector<T>(width, [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
-        store(&weights[row * stride + at], scales[row] * run(row, at, count) * scales.run(at, count));
+        store(&weights[row * stride + at], scales.target[row] * run(row, at, count) * scales.source.run(at, count));
       });
     });
     const Matrix<T> matrix{weights.data(), stride};
-    const TiledSum<T> job{transposed ? matrix.transposed() : matrix,
-                          {rows, channels},
-                          transposed ? width : height,
-                          transposed ? height : width,
-                          channels,
-                          finish.out,
-                          channels,
-                          mask_};
-    sum_tiles(job, MultiplyAdd{}, [&](int64_t first_row, int64_t end_row, int64_t first, int64_t end) {
+    const TiledSum<T> product{transposed ? matrix.transposed() : matrix,
+                              {rows, channels},
+                              transposed ? width : height,
+                              transposed ? height : width,
+                              channels,
+                              finish.out,
+                              channels,
+                              mask_};
+    sum_tiles(product, MultiplyAdd{}, [&](int64_t first_row, int64_t end_row, int64_t first, int64_t end) {
       for (int64_t row = first_row; row < end_row; ++row) finish(row, first, end);
     });
-    std::fill(finish.out + job.rows * channels, finish.out + (transposed ? columns_ : rows_) * channels, T{0});
+    std::fill(finish.out + product.rows * channels, finish.out + (transposed ? columns_ : rows_) * channels, T{0});
   }
 
   int64_t rows_, columns_;
@@ -287,7 +304,7 @@ bool weights_fit(const Array& edge_weight, const Array& index, int64_t nodes) {
 }  // namespace
 
 template <>
-void gcn_dense<kIsa>(Array h, Array adj, Array bias, Array mask, std::optional<double> self_loop, bool,
+void gcn_dense<kIsa>(Array h, Array adj, Array bias, Array mask, std::optional<double> self_loop, int normalize,
                      double min_degree, int activation, Array out, Array degree) {
   const int64_t targets = self_loop ? h.shape[1] : adj.shape[1];
   require(nodes_fit(h, targets, out, mask, degree) && is_adjacency(adj, h.shape[0], targets, h.shape[1]) &&
@@ -299,7 +316,7 @@ void gcn_dense<kIsa>(Array h, Array adj, Array bias, Array mask, std::optional<d
       T* degrees = of_graph<T>(degree, b);
       if (degrees) graph.sum_degrees(degrees);
       write_narrowed<T>(out, b, [&](T* result) {
-        graph.multiply(false, Scales<T>(degrees, h.shape[1], min_degree), Widened<T>(h, b).data(),
+        graph.multiply(false, Scales<T>(degrees, h.shape[1], min_degree, normalize), Widened<T>(h, b).data(),
                        {result, h.shape[2], of_graph<uint8_t>(mask, b), bias.as<T>(), activation});
       });
     });
@@ -308,7 +325,7 @@ void gcn_dense<kIsa>(Array h, Array adj, Array bias, Array mask, std::optional<d
 
 template <>
 void gcn_dense_backward<kIsa>(Array grad, Array h, Array adj, Array mask, Array out, Array degree,
-                              std::optional<double> self_loop, bool normalize, double min_degree, int activation, bool,
+                              std::optional<double> self_loop, int normalize, double min_degree, int activation, bool,
                               bool, Array grad_h, Array grad_adj, Array grad_bias) {
   const int64_t targets = self_loop || normalize ? h.shape[1] : adj.shape[1];
   require(nodes_fit(h, targets, grad, mask, degree) && is_adjacency(adj, h.shape[0], targets, h.shape[1]) &&
@@ -318,7 +335,7 @@ void gcn_dense_backward<kIsa>(Array grad, Array h, Array adj, Array mask, Array 
     const Upstream upstream{grad, out, mask, activation, grad_bias};
     upstream.for_each<T>(grad_h || grad_adj, DenseGraph<T>::cost(adj, channels), [&](int64_t b, const T* g) {
       const DenseGraph<T> graph(adj, mask, self_loop, b);
-      const Scales<T> scales(of_graph<T>(degree, b), h.shape[1], min_degree);
+      const Scales<T> scales(of_graph<T>(degree, b), h.shape[1], min_degree, normalize);
       write_narrowed<T>(grad_h, b, [&](T* to_h) {
         graph.multiply(true, scales, g, {to_h, channels, of_graph<uint8_t>(mask, b)});
         if (T* to_adj = of_graph<T>(grad_adj, b))
@@ -329,8 +346,8 @@ void gcn_dense_backward<kIsa>(Array grad, Array h, Array adj, Array mask, Array 
 }
 
 template <>
-void gcn_edges<kIsa>(Array h, Array edge_weight, Array bias, Array mask, Array, Array by_target,
-                     std::optional<double> self_loop, bool keep_loops, bool, double min_degree, int activation,
+void gcn_edges<kIsa>(Array h, Array edge_weight, Array bias, Array mask, Array, Array by_target, Array,
+                     std::optional<double> self_loop, bool keep_loops, int normalize, double min_degree, int activation,
                      Array out, Array degree) {
   require(nodes_fit(h, h.shape[1], out, mask, degree) && weights_fit(edge_weight, by_target, h.shape[1]) &&
           bias.is_null_or({h.shape[2]}));
@@ -349,9 +366,10 @@ void gcn_edges<kIsa>(Array h, Array edge_weight, Array bias, Array mask, Array, 
           degrees[node] = T(sum);
           if (sum < 0 && min_degree == 0)
             throw std::invalid_argument("edge_weight gives node " + std::to_string(node) + " a negative degree (" +
-                                        std::to_string(sum) + "), which has no square root to normalise by");
+                                        std::to_string(sum) + "), which cannot normalise");
         });
-      propagate(graph, weight, Scales<T>(degrees, nodes, min_degree), of_graph<T>(h, b),
+      const Scales<T> scales(degrees, nodes, min_degree, normalize);
+      propagate(graph, weight, scales.target, scales.source, of_graph<T>(h, b),
                 {of_graph<T>(out, b), h.shape[2], real, bias.as<T>(), activation});
     });
   });
@@ -359,7 +377,7 @@ void gcn_edges<kIsa>(Array h, Array edge_weight, Array bias, Array mask, Array, 
 
 template <>
 void gcn_edges_backward<kIsa>(Array grad, Array h, Array edge_weight, Array mask, Array by_target, Array by_source,
-                              Array out, Array degree, std::optional<double> self_loop, bool keep_loops, bool,
+                              Array out, Array degree, std::optional<double> self_loop, bool keep_loops, int normalize,
                               double min_degree, int activation, bool, bool, Array grad_h, Array grad_weight,
                               Array grad_bias) {
   require(nodes_fit(h, h.shape[1], grad, mask, degree) &&
@@ -372,10 +390,10 @@ void gcn_edges_backward<kIsa>(Array grad, Array h, Array edge_weight, Array mask
       const uint8_t* real = of_graph<uint8_t>(mask, b);
       const SortedEdges outgoing(by_source, nodes, nodes, real, loops, keep_loops);
       const ListedWeight<T> weight{edge_weight.as<T>(), outgoing.edges(), T(self_loop.value_or(0))};
-      const Scales<T> scales(of_graph<T>(degree, b), nodes, min_degree);
+      const Scales<T> scales(of_graph<T>(degree, b), nodes, min_degree, normalize);
       const T* rows = of_graph<T>(h, b);
       T *to_h = of_graph<T>(grad_h, b), *to_weight = of_graph<T>(grad_weight, b);
-      propagate(outgoing, weight, scales, g, {to_h, channels});
+      propagate(outgoing, weight, scales.source, scales.target, g, {to_h, channels});
       if (!to_weight) return;
 
       std::fill_n(to_weight, weight.edges, T{0});
@@ -383,13 +401,15 @@ void gcn_edges_backward<kIsa>(Array grad, Array h, Array edge_weight, Array mask
       const RowsRead<T> reads{rows, nodes, channels};
       for_each_node(incoming, 12 + channels / 8, reads, [&](int64_t node, const Neighbours& found, Scratch<T>& room) {
         T* direct = room.reserve(found.count);
-        double through = dot(rows + node * channels, to_h + node * channels, channels);
+        double through = 0;
         for (int64_t edge = 0; edge < found.count; ++edge) {
           const int64_t source = found.nodes[edge];
-          direct[edge] = scales[node] * scales[source] * dot(g + node * channels, rows + source * channels, channels);
+          direct[edge] = scales.target[node] * scales.source[source] *
+                         dot(g + node * channels, rows + source * channels, channels);
           through += direct[edge] * weight(node, source, found.slots[edge]);
         }
-        const T by_degree = scales.degree_gradient(node, T(through));
+        const T by_degree =
+            scales.degree_gradient(node, through, dot(rows + node * channels, to_h + node * channels, channels));
         for (int64_t edge = 0; edge < found.count; ++edge)
           if (found.slots[edge] < weight.edges) to_weight[found.slots[edge]] = direct[edge] + by_degree;
       });

@@ -201,6 +201,34 @@ void for_each_node(const Graph& graph, int64_t edge_cost, const RowsRead<T> read
   });
 }
 
+// Adds a run's sums to the totals, and leaves the rounded totals in their place.
+template <class T>
+__attribute__((noinline)) void add_run(double* totals, T* sums, int count, bool is_first) {
+  if (is_first) std::fill_n(totals, count, 0.0);
+  for (int i = 0; i < count; ++i) sums[i] = T(totals[i] += sums[i]);
+}
+
+// sums = what add(first, last, sums) adds over the edges [begin, end). A hub's edges go in runs that are totalled in
+// double precision, as one float32 sum of a million terms would keep only two digits.
+template <class T, int Count, class Add>
+PGN_INLINE void sum_in_runs(int64_t begin, int64_t end, Vec<T> (&sums)[Count], Add&& add) {
+  constexpr int64_t kRun = 256;
+  constexpr int kNumbers = Count * kLanes<T>;
+  double totals[kNumbers];
+  for (int64_t first = begin;; first += kRun) {
+    unroll<Count>([&](auto i) PGN_INLINE_LAMBDA { sums[i] = Vec<T>{}; });
+    add(first, std::min(end, first + kRun), sums);
+    if (end - begin <= kRun) [[likely]]
+      return;
+    T spilled[kNumbers];
+    unroll<Count>([&](auto i) PGN_INLINE_LAMBDA { store(spilled + i * kLanes<T>, sums[i]); });
+    add_run(totals, spilled, kNumbers, first == begin);
+    if (first + kRun < end) continue;
+    unroll<Count>([&](auto i) PGN_INLINE_LAMBDA { sums[i] = load(spilled + i * kLanes<T>); });
+    return;
+  }
+}
+
 // Sums the neighbours' rows, `width` long and `stride` apart, under each of `Sets` sets of weights at once. Edge e's
 // weight in set s is weight(e, s). Hands each vector of the result to take(offset, count, its sum in each set).
 template <int Sets, class T, class Weight, class Take>
@@ -212,17 +240,18 @@ PGN_INLINE void sum_neighbours(const Neighbours& found, const T* rows, int64_t s
     with_constant<kMostVectors>(ceil_div(width - first, kLanes<T>), [&](auto vectors) PGN_INLINE_LAMBDA {
       constexpr int kVectors = decltype(vectors)::value;
       const int64_t last_count = width - first - (kVectors - 1) * kLanes<T>;
-      Vec<T> sums[kVectors][Sets];
-      unroll<kVectors * Sets>([&](auto i) PGN_INLINE_LAMBDA { sums[i / Sets][i % Sets] = Vec<T>{}; });
-      for (int64_t edge = 0; edge < edges; ++edge) {
-        const T* row = rows + nodes[edge] * stride + first;
-        unroll<kVectors>([&](auto v) PGN_INLINE_LAMBDA {
-          const Vec<T> values = load(row + v * kLanes<T>, v + 1 < kVectors ? kLanes<T> : last_count);
-          unroll<Sets>([&](auto set) PGN_INLINE_LAMBDA { sums[v][set] += weight(edge, set) * values; });
-        });
-      }
+      Vec<T> totals[kVectors * Sets];
+      sum_in_runs<T>(0, edges, totals, [&](int64_t edge, int64_t end, auto& sums) PGN_INLINE_LAMBDA {
+        for (; edge < end; ++edge) {
+          const T* row = rows + nodes[edge] * stride + first;
+          unroll<kVectors>([&](auto v) PGN_INLINE_LAMBDA {
+            const Vec<T> values = load(row + v * kLanes<T>, v + 1 < kVectors ? kLanes<T> : last_count);
+            unroll<Sets>([&](auto set) PGN_INLINE_LAMBDA { sums[v * Sets + set] += weight(edge, set) * values; });
+          });
+        }
+      });
       unroll<kVectors>([&](auto v) PGN_INLINE_LAMBDA {
-        take(first + v * kLanes<T>, v + 1 < kVectors ? kLanes<T> : last_count, sums[v]);
+        take(first + v * kLanes<T>, v + 1 < kVectors ? kLanes<T> : last_count, totals + v * Sets);
       });
     });
   }

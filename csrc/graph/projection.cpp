@@ -1,5 +1,5 @@
 // x @ weight.T on the real rows of x alone.
-#include "graph/graph.h"
+#include "graph/aggregate.h"
 #include "common/tiles.h"
 
 namespace pgn {

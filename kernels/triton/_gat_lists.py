@@ -6,14 +6,14 @@ import triton.language as tl
 from ._gat_nodes import (
     Attention,
     drop,
-    leak,
     load_targets,
     normalise,
+    relu_slope,
     share_arrays,
     shift_for,
     softmax_weight,
     target_arrays,
-    target_slope,
+    target_gradient,
 )
 from ._launch import Data, Launcher, Option, Scratch, Size, Wide, Width
 from ._tiles import INFINITY, is_real, present, widen
@@ -52,9 +52,9 @@ def _begin(
 
 
 @triton.jit
-def _edges(job: tl.tuple, step: tl.tensor, EDGES: tl.constexpr) -> tl.tuple:
+def _edges(inputs: tl.tuple, step: tl.tensor, EDGES: tl.constexpr) -> tl.tuple:
     """As `follow`, with masks applied; then each edge's own score, and the other node's row of features."""
-    lists, walk, attention, edge_scores, head, real = job
+    lists, walk, attention, edge_scores, head, real = inputs
     other, slot, exists, counts = follow(lists, walk, step, EDGES)
     counts = is_real(attention.mask, other, counts & real[None, :])
     score = tl.load(edge_scores + slot * attention.heads + head[None, :], counts & present(edge_scores), other=0.0)
@@ -93,16 +93,16 @@ def attend(
 ) -> None:
     RECORD: tl.constexpr = BLOCK + EXTRA
     walk, parts, head, channel, real = _begin(first, lists, in_pieces, attention, channels, ITEMS, BLOCK)
-    job = lists, walk, attention, edge_scores, head, real
+    inputs = lists, walk, attention, edge_scores, head, real
     item = walk.node * attention.heads + head
     own_score = tl.load(target_arrays(attention)[0] + item, real, other=0.0)[None, :]
     highest = tl.full((ITEMS,), -INFINITY, own_score.dtype)
     weights, total = tl.zeros((EDGES, ITEMS), highest.dtype), tl.zeros((ITEMS, BLOCK), highest.dtype)
     for step in range(0, tl.max(walk.length), EDGES):
-        source, slot, _, counts, raw, other_item = _edges(job, step, EDGES)
+        source, slot, _, counts, raw, other_item = _edges(inputs, step, EDGES)
         raw += tl.load(attention.softmax + other_item, counts, other=0.0) + own_score
         features = gather(h, other_item * channels, counts, channel, channels)
-        highest, decay, weight = _raise_maximum(highest, tl.where(counts, raw * leak(attention, raw), -INFINITY))
+        highest, decay, weight = _raise_maximum(highest, tl.where(counts, raw * relu_slope(attention, raw), -INFINITY))
         weights = weights * decay[None, :] + weight
         slot = _dropout_slot(lists, walk, attention, slot, source)
         weight = drop(attention, weight, walk.node[None, :], head[None, :], slot)
@@ -150,28 +150,30 @@ def differentiate_targets(
     WARPS: tl.constexpr,
 ) -> None:
     walk, parts, head, channel, real = _begin(first, lists, in_pieces, attention, channels, ITEMS, BLOCK)
-    job = lists, walk, attention, edge_scores, head, real
+    inputs = lists, walk, attention, edge_scores, head, real
     item = walk.node * attention.heads + head
     own_score, highest, inverse = load_targets(attention, 0, item[None, :], real[None, :])
     own = _own_row(grad, item, real, channel, channels)
     nothing = tl.zeros((EDGES, ITEMS), own.dtype)
-    mean, leaking_mean, leaking = nothing, nothing, nothing
+    mean, negative_mean, negative_weight = nothing, nothing, nothing
     for step in range(0, tl.max(walk.length), EDGES):
-        source, slot, _, counts, raw, other_item = _edges(job, step, EDGES)
+        source, slot, _, counts, raw, other_item = _edges(inputs, step, EDGES)
         raw += tl.load(attention.softmax + other_item, counts, other=0.0) + own_score
         dots = row_dots(own, widen(gather(h, other_item * channels, counts, channel, channels)))
         slot = _dropout_slot(lists, walk, attention, slot, source)
-        weight = softmax_weight(raw * leak(attention, raw), highest, inverse, counts)
+        weight = softmax_weight(raw * relu_slope(attention, raw), highest, inverse, counts)
         term = tl.where(counts, weight * drop(attention, dots, walk.node[None, :], head[None, :], slot), 0.0)
         mean += term
-        leaking_mean += tl.where(raw > 0, 0.0, term)
-        leaking += tl.where(raw > 0, 0.0, weight)
+        negative_mean += tl.where(raw > 0, 0.0, term)
+        negative_weight += tl.where(raw > 0, 0.0, weight)
     mean = settle_edges(partials, walk, parts, mean, EXTRA, 0)
-    leaking_mean = settle_edges(partials, walk, parts, leaking_mean, EXTRA, 1)
-    slope = target_slope(attention, mean, leaking_mean, settle_edges(partials, walk, parts, leaking, EXTRA, 2))
+    negative_mean = settle_edges(partials, walk, parts, negative_mean, EXTRA, 1)
+    gradient = target_gradient(
+        attention, mean, negative_mean, settle_edges(partials, walk, parts, negative_weight, EXTRA, 2)
+    )
     means, target_shares, _ = share_arrays(attention, shares, parts)
     tl.store(means + walk.node * parts + walk.part, mean, walk.finishes)
-    tl.store(target_shares + walk.node * parts + walk.part, slope, walk.finishes)
+    tl.store(target_shares + walk.node * parts + walk.part, gradient, walk.finishes)
 
 
 @Launcher
@@ -196,27 +198,27 @@ def differentiate_sources(
     """`messages` is the gradient of h with the weights held fixed. `edge_shares` is [B, slots, parts]."""
     RECORD: tl.constexpr = BLOCK + EXTRA
     walk, parts, head, channel, real = _begin(first, lists, in_pieces, attention, channels, ITEMS, BLOCK)
-    job = lists, walk, attention, edge_scores, head, real
+    inputs = lists, walk, attention, edge_scores, head, real
     item = walk.node * attention.heads + head
     own_score = tl.load(attention.softmax + item, real, other=0.0)[None, :]
     own = _own_row(h, item, real, channel, channels)
     means, _, source_shares = share_arrays(attention, shares, parts)
-    slopes, total = tl.zeros((EDGES, ITEMS), own.dtype), tl.zeros((ITEMS, BLOCK), own.dtype)
+    gradients, total = tl.zeros((EDGES, ITEMS), own.dtype), tl.zeros((ITEMS, BLOCK), own.dtype)
     for step in range(0, tl.max(walk.length), EDGES):
-        target, slot, exists, counts, raw, other_item = _edges(job, step, EDGES)
+        target, slot, exists, counts, raw, other_item = _edges(inputs, step, EDGES)
         target_score, highest, inverse = load_targets(attention, 0, other_item, counts)
         mean = tl.load(means + target * parts + walk.part[None, :], counts, other=0.0)
         upstream = widen(gather(grad, other_item * channels, counts, channel, channels))
         raw += own_score + target_score
-        weight = softmax_weight(raw * leak(attention, raw), highest, inverse, counts)
+        weight = softmax_weight(raw * relu_slope(attention, raw), highest, inverse, counts)
         dropout_slot = _dropout_slot(lists, walk, attention, slot, walk.node[None, :])
         kept = drop(attention, weight, target, head[None, :], dropout_slot)
         total += tl.sum(kept[:, :, None] * upstream, 0)
-        slope = tl.where(counts, (kept * row_dots(own, upstream) - weight * mean) * leak(attention, raw), 0.0)
-        slopes += slope
+        gradient = tl.where(counts, (kept * row_dots(own, upstream) - weight * mean) * relu_slope(attention, raw), 0.0)
+        gradients += gradient
         share = (walk.graph[None, :] * (lists.entries + lists.loops) + slot) * parts + walk.part[None, :]
-        tl.store(edge_shares + share, slope, exists & present(edge_shares))
+        tl.store(edge_shares + share, gradient, exists & present(edge_shares))
     total = settle(partials, walk, parts, total, RECORD)
     tl.store(messages + item[:, None] * channels + channel, total, walk.finishes[:, None] & (channel < channels))
-    own_slope = settle_edges(partials, walk, parts, slopes, RECORD, BLOCK)
-    tl.store(source_shares + walk.node * parts + walk.part, own_slope, walk.finishes)
+    own_gradient = settle_edges(partials, walk, parts, gradients, RECORD, BLOCK)
+    tl.store(source_shares + walk.node * parts + walk.part, own_gradient, walk.finishes)

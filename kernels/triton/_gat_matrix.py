@@ -8,14 +8,14 @@ from ._gat_nodes import (
     Scorers,
     drop,
     fill_scores,
-    leak,
     load_targets,
     normalise,
+    relu_slope,
     share_arrays,
     shift_for,
     softmax_weight,
     target_arrays,
-    target_slope,
+    target_gradient,
 )
 from ._launch import Data, Indices, Launcher, Scratch, Size, Wide, Width, program
 from ._matrix import Matrix, all_listed, is_loop, load_entries
@@ -33,12 +33,12 @@ def _begin(first: Size, attention: Attention, channels: Size, ROWS: tl.constexpr
 
 
 @triton.jit
-def _step(job: tl.tuple, start: tl.tensor, STEP: tl.constexpr, BY_SOURCE: tl.constexpr) -> tl.tuple:
+def _step(inputs: tl.tuple, start: tl.tensor, STEP: tl.constexpr, BY_SOURCE: tl.constexpr) -> tl.tuple:
     """The next other nodes: the first one in the batch, which exist and which are real; and the tile's edges.
 
     By source, edges into masked nodes remain. They weigh nothing, as those have no softmax.
     """
-    adj, matrix, graph, row, inside = job
+    adj, matrix, graph, row, inside = inputs
     place, exists = tl.arange(0, STEP), span(start, matrix.sources, STEP)[1]
     other = graph * matrix.sources + start
     real = is_real(matrix.mask, other + place, exists)
@@ -82,18 +82,18 @@ def attend(
             scored, exists = span(graph * attention.sources + start, (graph + 1) * attention.sources, ROWS)
             fill_scores(h, attention, scorers, head, scored, exists, exists, channels, BLOCK)
         tl.debug_barrier()
-    job, place = (adj, matrix, graph, row, inside), tl.arange(0, STEP)
+    inputs, place = (adj, matrix, graph, row, inside), tl.arange(0, STEP)
     apart = place * attention.heads
     item = node * attention.heads + head
     own_score = tl.load(target_arrays(attention)[0] + item, inside, other=0.0)[:, None]
     highest = tl.full((ROWS,), -INFINITY, own_score.dtype)
     weights, total = tl.zeros((ROWS,), highest.dtype), tl.zeros((ROWS, BLOCK), highest.dtype)
     for start in range(0, attention.sources, STEP):
-        source, exists, sends, edges = _step(job, start, STEP, False)
+        source, exists, sends, edges = _step(inputs, start, STEP, False)
         other_item = source * attention.heads + head
         raw = own_score + tl.load(attention.softmax + other_item + apart, exists, other=0.0)[None, :]
         features = load_rows(h + other_item * channels, apart, sends, channel, channels)
-        scores = tl.where(edges, raw * leak(attention, raw), -INFINITY)
+        scores = tl.where(edges, raw * relu_slope(attention, raw), -INFINITY)
         raised = tl.maximum(highest, tl.max(scores, 1))
         decay, weight = tl.exp(highest - shift_for(raised)), tl.exp(scores - shift_for(raised)[:, None])
         highest, weights = raised, weights * decay + tl.sum(weight, 1)
@@ -130,29 +130,29 @@ def differentiate_targets(
     graph, row, inside, node, parts, part, head, channel = _begin(first, attention, channels, ROWS, BLOCK)
     if all_listed(counts, capacity, node, inside):
         return
-    job, place = (adj, matrix, graph, row, inside), tl.arange(0, STEP)
+    inputs, place = (adj, matrix, graph, row, inside), tl.arange(0, STEP)
     apart = place * attention.heads
     item, real = node * attention.heads + head, is_real(matrix.mask, node, inside)
     own_score, highest, inverse = load_targets(attention, 0, item[:, None], inside[:, None])
     own = load_rows(grad, item, real, channel, channels)
     nothing = tl.zeros((ROWS,), own_score.dtype)
-    mean, leaking_mean, leaking = nothing, nothing, nothing
+    mean, negative_mean, negative_weight = nothing, nothing, nothing
     for start in range(0, attention.sources, STEP):
-        source, exists, sends, edges = _step(job, start, STEP, False)
+        source, exists, sends, edges = _step(inputs, start, STEP, False)
         other_item = source * attention.heads + head
         raw = own_score + tl.load(attention.softmax + other_item + apart, exists, other=0.0)[None, :]
         features = load_rows(h + other_item * channels, apart, sends, channel, channels)
         dots = product(own, tl.trans(features), TERMS)
-        weight = softmax_weight(raw * leak(attention, raw), highest, inverse, edges)
+        weight = softmax_weight(raw * relu_slope(attention, raw), highest, inverse, edges)
         term = weight * drop(attention, dots, node[:, None], head, start + place[None, :])
         mean += tl.sum(term, 1)
-        leaking_mean += tl.sum(tl.where(raw > 0, 0.0, term), 1)
-        leaking += tl.sum(tl.where(raw > 0, 0.0, weight), 1)
+        negative_mean += tl.sum(tl.where(raw > 0, 0.0, term), 1)
+        negative_weight += tl.sum(tl.where(raw > 0, 0.0, weight), 1)
     means, target_shares, _ = share_arrays(attention, shares, parts)
     tl.store(means + node * parts + part, tl.where(real, mean, 0.0), inside)
     tl.store(
         target_shares + node * parts + part,
-        tl.where(real, target_slope(attention, mean, leaking_mean, leaking), 0.0),
+        tl.where(real, target_gradient(attention, mean, negative_mean, negative_weight), 0.0),
         inside,
     )
 
@@ -182,15 +182,15 @@ def differentiate_sources(
     graph, row, inside, node, parts, part, head, channel = _begin(first, attention, channels, ROWS, BLOCK)
     if all_listed(counts, capacity, node, inside):
         return
-    job, place = (adj, matrix, graph, row, inside), tl.arange(0, STEP)
+    inputs, place = (adj, matrix, graph, row, inside), tl.arange(0, STEP)
     apart = place * attention.heads
     item = node * attention.heads + head
     own_score = tl.load(attention.softmax + item, inside, other=0.0)[:, None]
     own = load_rows(h, item, inside, channel, channels)
     means, _, source_shares = share_arrays(attention, shares, parts)
-    slopes, total = tl.zeros((ROWS,), own_score.dtype), tl.zeros((ROWS, BLOCK), own_score.dtype)
+    gradients, total = tl.zeros((ROWS,), own_score.dtype), tl.zeros((ROWS, BLOCK), own_score.dtype)
     for start in range(0, attention.targets, STEP):
-        target, exists, receives, edges = _step(job, start, STEP, True)
+        target, exists, receives, edges = _step(inputs, start, STEP, True)
         other_item = target * attention.heads + head
         target_score, highest, inverse = load_targets(attention, other_item, apart[None, :], exists[None, :])
         mean = tl.load(means + (target * parts + part) + (place * parts)[None, :], exists[None, :], other=0.0)
@@ -198,9 +198,9 @@ def differentiate_sources(
         # The same bits as by target, so that a lone neighbour's score has a gradient of exactly 0.
         dots = product(own, tl.trans(upstream), TERMS, MIRRORED=True)
         raw = own_score + target_score
-        weight = softmax_weight(raw * leak(attention, raw), highest, inverse, edges)
+        weight = softmax_weight(raw * relu_slope(attention, raw), highest, inverse, edges)
         kept = drop(attention, weight, target + place[None, :], head, row[:, None])
-        slopes += tl.sum((kept * dots - weight * mean) * leak(attention, raw), 1)
+        gradients += tl.sum((kept * dots - weight * mean) * relu_slope(attention, raw), 1)
         total += product(kept, upstream, TERMS)
     store_rows(messages, item, inside, channel, channels, total)
-    tl.store(source_shares + node * parts + part, slopes, inside)
+    tl.store(source_shares + node * parts + part, gradients, inside)

@@ -21,9 +21,9 @@ class Attention(NamedTuple):
     sources: Size
     targets: Size
     heads: Size
-    slope: Real
+    negative_slope: Real
     threshold: Option  # a draw below this drops the edge
-    boost: Real  # of the edges that stay
+    keep_scale: Real  # of the edges that stay
 
 
 class Scorers(NamedTuple):
@@ -55,9 +55,9 @@ def share_arrays(attention: Attention, shares: Scratch, parts: Size) -> tl.tuple
 
 
 @triton.jit
-def leak(attention: Attention, raw: tl.tensor) -> tl.tensor:
+def relu_slope(attention: Attention, raw: tl.tensor) -> tl.tensor:
     """The leaky ReLU's slope, and so its factor."""
-    return tl.where(raw > 0, 1.0, attention.slope)
+    return tl.where(raw > 0, 1.0, attention.negative_slope)
 
 
 @triton.jit
@@ -66,9 +66,11 @@ def softmax_weight(score: tl.tensor, highest: tl.tensor, inverse: tl.tensor, cou
 
 
 @triton.jit
-def target_slope(attention: Attention, mean: tl.tensor, leaking_mean: tl.tensor, leaking: tl.tensor) -> tl.tensor:
-    """A target's score gradient. A softmax ignores a shift, so only the edges that leak contribute."""
-    return (attention.slope - 1) * (leaking_mean - mean * leaking)
+def target_gradient(
+    attention: Attention, mean: tl.tensor, negative_mean: tl.tensor, negative_weight: tl.tensor
+) -> tl.tensor:
+    """A target's score gradient. A softmax ignores a shift, so only the edges with a negative score contribute."""
+    return (attention.negative_slope - 1) * (negative_mean - mean * negative_weight)
 
 
 @triton.jit
@@ -102,7 +104,7 @@ def drop(attention: Attention, values: tl.tensor, target: tl.tensor, head: tl.te
         key = _mix(_mix((tl.load(attention.seed) + target).to(tl.uint32)) + head.to(tl.uint32))
         draw = _mix(key + slot.to(tl.uint32) * 0x9E3779B9)
         stays = (draw >> 8).to(tl.int32) >= attention.threshold
-        values *= tl.where(stays, attention.boost, 0.0)
+        values *= tl.where(stays, attention.keep_scale, 0.0)
     return values
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ._gcn_nodes import Nodes, degree_gradient, finish, node_scale
+from ._gcn_nodes import Nodes, degree_gradient, finish, other_scale, own_scale
 from ._launch import Data, Indices, Launcher, Option, Real, Scratch, Size, Wide, Width
 from ._tiles import is_real, load_rows, present, widen
 from ._walk import Lists, Walk, begin_walk, follow, gather, row_dots, settle, settle_edges
@@ -99,15 +99,16 @@ def propagate(
     BLOCK: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
+    """out[i] = activation(bias + own_scale[i] · Σ_j weight[i, j] · other_scale[j] · h[j])"""
     parts = tl.cdiv(channels, BLOCK)
     walk = begin_walk(first, lists, in_pieces, parts, ITEMS)
     real = is_real(nodes.mask, walk.node, walk.inside)
-    scale = node_scale(nodes, walk.node, real)
+    scale = own_scale(nodes, walk.node, real)
     channel = walk.part[:, None] * BLOCK + tl.arange(0, BLOCK)[None, :]
     total = tl.zeros((ITEMS, BLOCK), scale.dtype)
     for step in range(0, tl.max(walk.length), EDGES):
         other, _, _, counts, weight = _weighted_edges(lists, walk, step, weights, nodes, real, EDGES)
-        weight *= node_scale(nodes, other, counts)
+        weight *= other_scale(nodes, other, counts)
         total += tl.sum(weight[:, :, None] * widen(gather(h, other * channels, counts, channel, channels)), 0)
     total = settle(partials, walk, parts, total, BLOCK) * scale[:, None]
     total = finish(total, real, bias, channel, channels, activation)
@@ -135,7 +136,7 @@ def differentiate_weights(
     """By target: each slot's gradient with the degrees held fixed, and its weighted sum over a target."""
     walk = begin_walk(first, lists, in_pieces, 1, ITEMS)
     real = is_real(nodes.mask, walk.node, walk.inside)
-    scale = node_scale(nodes, walk.node, real)
+    scale = own_scale(nodes, walk.node, real)
     sums = tl.zeros((EDGES, ITEMS), scale.dtype)
     for step in range(0, tl.max(walk.length), EDGES):
         other, slot, exists, counts, weight = _weighted_edges(lists, walk, step, weights, nodes, real, EDGES)
@@ -144,9 +145,9 @@ def differentiate_weights(
             channel = start + tl.arange(0, BLOCK)
             own = widen(load_rows(inner, walk.node, real, channel, channels))
             dots += row_dots(own[None], widen(gather(h, other * channels, counts, channel[None, :], channels)))
-        slope = tl.where(counts, dots * scale[None, :] * node_scale(nodes, other, counts), 0.0)
-        tl.store(direct + walk.graph[None, :] * (lists.entries + lists.loops) + slot, slope, exists)
-        sums += weight * slope
+        gradient = tl.where(counts, dots * scale[None, :] * other_scale(nodes, other, counts), 0.0)
+        tl.store(direct + walk.graph[None, :] * (lists.entries + lists.loops) + slot, gradient, exists)
+        sums += weight * gradient
     tl.store(through_edges + walk.node, settle_edges(partials, walk, 1, sums, 1, 0), walk.finishes)
 
 
@@ -173,7 +174,8 @@ def differentiate_degrees(
     for step in range(0, tl.max(walk.length), EDGES):
         _, slot, _, counts, weight = _weighted_edges(lists, walk, step, weights, nodes, real, EDGES)
         sums += weight * tl.load(direct + walk.graph[None, :] * (lists.entries + lists.loops) + slot, counts, other=0.0)
-    total = settle_edges(partials, walk, 1, sums, 1, 0) + tl.load(through_edges + walk.node, walk.finishes, other=0.0)
+    outgoing = tl.where(nodes.other_power == 0, 0.0, settle_edges(partials, walk, 1, sums, 1, 0))
+    total = outgoing + tl.load(through_edges + walk.node, walk.finishes, other=0.0)
     tl.debug_barrier()  # several threads read each number that one of them replaces
     tl.store(through_edges + walk.node, degree_gradient(nodes, walk.node, walk.finishes, total), walk.finishes)
 
@@ -202,6 +204,6 @@ def add_degree_gradients(
     graph = walk.graph[None, :]
     for step in range(0, tl.max(walk.listed), EDGES):
         _, slot, exists, counts, _ = _weighted_edges(lists, walk, step, weights, nodes, real, EDGES)
-        slope = tl.load(direct + graph * (lists.entries + lists.loops) + slot, counts, other=0.0) + shared
+        gradient = tl.load(direct + graph * (lists.entries + lists.loops) + slot, counts, other=0.0) + shared
         listed = exists & (slot < lists.entries)
-        tl.store(grad_weight + graph * lists.entries + slot, tl.where(counts, slope, 0.0), listed)
+        tl.store(grad_weight + graph * lists.entries + slot, tl.where(counts, gradient, 0.0), listed)

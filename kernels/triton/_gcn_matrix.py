@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from ._gcn_nodes import Nodes, degree_gradient, finish, node_scale
+from ._gcn_nodes import Nodes, degree_gradient, finish, other_scale, own_scale
 from ._launch import Data, Indices, Launcher, Option, Scratch, Size, Wide, Width, program
 from ._matrix import Matrix, all_listed, is_loop, load_entries, load_weights, sides, with_aligned_rows
 from ._tiles import add_product, is_real, load_rows, present, product, span, store_rows, widen
@@ -69,7 +69,7 @@ def propagate(
             # With masks and loops applied after the load, it can fetch whole words ahead of their use.
             exists = (row < rows)[:, None] & (place < others - start)[None, :]
             weights = widen(load_entries(adj, matrix, graph, row[:, None], start, place[None, :], exists, BY_SOURCE))
-            weights = tl.where(loops, matrix.loop_weight, weights) * node_scale(nodes, other + place, other_inside)
+            weights = tl.where(loops, matrix.loop_weight, weights) * other_scale(nodes, other + place, other_inside)
             features = load_rows(h + other * channels, place, sends, channel, channels)
             total = add_product(total, tl.where(sends[None, :], weights, 0.0), features, TERMS)
         else:
@@ -77,10 +77,13 @@ def propagate(
             wanted = sends[None, :] & ~loops
             weights = load_entries(adj, matrix, graph, valid_row[:, None], start, place[None, :], wanted, BY_SOURCE)
             features = load_rows(h + other * channels, place, sends, channel, channels)
-            total += product(weights, features * node_scale(nodes, other + place, other_inside)[:, None], TERMS)
-    real, scale = is_real(nodes.mask, node, inside), node_scale(nodes, node, inside)[:, None]
+            total += product(weights, features * other_scale(nodes, other + place, other_inside)[:, None], TERMS)
+    real, scale = is_real(nodes.mask, node, inside), own_scale(nodes, node, inside)[:, None]
     if not SCALES_WEIGHTS and matrix.has_loops != 0:
-        total += load_rows(h, node, real, channel, channels) * (scale * matrix.loop_weight)
+        total += (
+            load_rows(h, node, real, channel, channels)
+            * (other_scale(nodes, node, inside) * matrix.loop_weight)[:, None]
+        )
     total = finish(total * scale, real, bias, channel[None, :], channels, activation)
     store_rows(out, node, inside, channel, channels, total)
 
@@ -112,22 +115,26 @@ def differentiate_weights(
     row, row_inside = span(i * TILE, matrix.targets, TILE)
     column, column_inside = span(j * TILE, matrix.sources, TILE)
     target, source = graph * matrix.targets + row, graph * matrix.sources + column
-    slope = tl.zeros((TILE, TILE), through_edges.dtype.element_ty)
+    gradient = tl.zeros((TILE, TILE), through_edges.dtype.element_ty)
     for start in range(0, channels, STEP):
         channel = start + tl.arange(0, STEP)
         left = load_rows(inner, target, row_inside, channel, channels)
-        slope += product(left, tl.trans(load_rows(h, source, column_inside, channel, channels)), TERMS)
+        gradient += product(left, tl.trans(load_rows(h, source, column_inside, channel, channels)), TERMS)
     real = is_real(nodes.mask, target, row_inside)[:, None] & is_real(nodes.mask, source, column_inside)[None, :]
-    slope *= node_scale(nodes, target, row_inside)[:, None] * node_scale(nodes, source, column_inside)[None, :]
+    gradient *= own_scale(nodes, target, row_inside)[:, None] * other_scale(nodes, source, column_inside)[None, :]
     place = tl.arange(0, TILE)[None, :]
     if present(through_edges):
         weights = load_weights(adj, matrix, graph, row[:, None], j * TILE, place, False)
-        terms = tl.where(real, weights * slope, 0.0)
+        terms = tl.where(real, weights * gradient, 0.0)
         sums = through_edges + graph * 2 * down * matrix.targets
         tl.store(sums + j * matrix.targets + row, tl.sum(terms, 1), row_inside)
-        tl.store(sums + (down + i) * matrix.targets + column, tl.sum(terms, 0), column_inside)
+        tl.store(
+            sums + (down + i) * matrix.targets + column,
+            tl.where(nodes.other_power == 0, 0.0, tl.sum(terms, 0)),
+            column_inside,
+        )
     free = real & ~is_loop(matrix, row[:, None], j * TILE, place)
-    store_rows(direct, target, row_inside, column, matrix.sources, tl.where(free, slope, 0.0))
+    store_rows(direct, target, row_inside, column, matrix.sources, tl.where(free, gradient, 0.0))
 
 
 @Launcher
@@ -159,5 +166,5 @@ def add_degree_gradients(
         column, column_inside = span(start, size, STEP)
         free = real[:, None] & is_real(nodes.mask, graph * size + column, column_inside)[None, :]
         free &= ~is_loop(matrix, row[:, None], start, tl.arange(0, STEP)[None, :])
-        slope = load_rows(direct, node, inside, column, size) + shared[:, None]
-        store_rows(grad_adj, node, inside, column, size, tl.where(free, slope, 0.0))
+        gradient = load_rows(direct, node, inside, column, size) + shared[:, None]
+        store_rows(grad_adj, node, inside, column, size, tl.where(free, gradient, 0.0))

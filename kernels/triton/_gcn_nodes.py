@@ -28,26 +28,51 @@ SIGMOID = tl.constexpr(3)
 
 
 class Nodes(NamedTuple):
+    """An edge's weight is multiplied by degree^(-power / 2) for each of its ends."""
+
     mask: Flags
     degree: Wide  # null unless normalising
     min_degree: Real
+    own_power: Option  # of the node that owns the sum
+    other_power: Option
+
+
+def describe_nodes(
+    mask: Tensor | None, degree: Tensor | None, min_degree: float, normalize: int, by_source: bool = False
+) -> Nodes:
+    """`normalize` is also the target's power: 1 for D^-1/2 A D^-1/2, and 2 for D^-1 A."""
+    target, source = normalize, normalize % 2
+    if by_source:
+        return Nodes(mask, degree if normalize else None, min_degree, source, target)
+    return Nodes(mask, degree if normalize else None, min_degree, target, source)
 
 
 @triton.jit
-def node_scale(nodes: Nodes, node: tl.tensor, inside: tl.tensor) -> tl.tensor:
-    """One over the root of the clamped degree; 0 for a degree of 0, and 1 if not normalising."""
-    degree = tl.load(nodes.degree + node, inside & present(nodes.degree), other=1.0)
-    floor = tl.where(present(nodes.degree), nodes.min_degree, 0.0)
+def _scale(nodes: Nodes, node: tl.tensor, inside: tl.tensor, power: Option) -> tl.tensor:
+    """Of the clamped degree, and 0 for a degree of 0."""
+    degree = tl.load(nodes.degree + node, inside & (power != 0), other=1.0)
+    floor = tl.where(power != 0, nodes.min_degree, 0.0)
     degree = tl.where(degree < floor, floor, degree)
-    return tl.where(degree == 0, 0.0, 1 / tl.sqrt(degree) if degree.dtype == tl.float64 else tl.rsqrt(degree))
+    scale = tl.where(degree == 0, 0.0, 1 / tl.sqrt(degree) if degree.dtype == tl.float64 else tl.rsqrt(degree))
+    return tl.where(power == 2, scale * scale, scale)
+
+
+@triton.jit
+def own_scale(nodes: Nodes, node: tl.tensor, inside: tl.tensor) -> tl.tensor:
+    return _scale(nodes, node, inside, nodes.own_power)
+
+
+@triton.jit
+def other_scale(nodes: Nodes, node: tl.tensor, inside: tl.tensor) -> tl.tensor:
+    return _scale(nodes, node, inside, nodes.other_power)
 
 
 @triton.jit
 def degree_gradient(nodes: Nodes, node: tl.tensor, inside: tl.tensor, through_edges: tl.tensor) -> tl.tensor:
-    """From the sum, over the edges at either end of a node, of each weight times its direct gradient."""
+    """From the sum, over the edges that a node's degree scales, of each weight times its direct gradient."""
     degree = tl.load(nodes.degree + node, inside & present(nodes.degree), other=0.0)
     clamped = (degree == 0) | (degree < nodes.min_degree)
-    return tl.where(clamped, 0.0, -0.5 * through_edges / degree)
+    return tl.where(clamped, 0.0, tl.where(nodes.own_power == 2, -1.0, -0.5) * through_edges / degree)
 
 
 @triton.jit
@@ -96,13 +121,13 @@ def _through_activation(
     for start in range(group * ROWS, rows, groups * ROWS):
         row, inside = span(start, rows, ROWS)
         real = is_real(mask, row, inside)
-        slope = widen(load_rows(grad, row, real, channel, channels))
+        gradient = widen(load_rows(grad, row, real, channel, channels))
         if activation != 0:
             value = widen(load_rows(out, row, real, channel, channels))
-            smooth = slope * tl.where(activation == TANH, 1 - value * value, value * (1 - value))
-            slope = tl.where(activation == RELU, tl.where(value <= 0, 0.0, slope), smooth)
-            store_rows(inner, row, inside, channel, channels, slope)
-        total += slope
+            smooth = gradient * tl.where(activation == TANH, 1 - value * value, value * (1 - value))
+            gradient = tl.where(activation == RELU, tl.where(value <= 0, 0.0, gradient), smooth)
+            store_rows(inner, row, inside, channel, channels, gradient)
+        total += gradient
     tl.store(bias_sums + group * channels + channel, tl.sum(total, 0), channel_inside & present(bias_sums))
 
 

@@ -27,12 +27,14 @@ def _attention(
     targets: int,
     mask: Tensor | None,
     seed: Tensor | None,
-    slope: float,
+    negative_slope: float,
     rate: float,
 ) -> Attention:
     graphs, sources, heads, _ = h.shape
-    boost = 1 / (1 - rate) if rate < 1 else 1.0
-    return Attention(softmax, mask, seed, graphs, sources, targets, heads, slope, int(rate * 2**24), boost)
+    keep_scale = 1 / (1 - rate) if rate < 1 else 1.0
+    return Attention(
+        softmax, mask, seed, graphs, sources, targets, heads, negative_slope, int(rate * 2**24), keep_scale
+    )
 
 
 def _blocks(h: Tensor) -> int:
@@ -158,6 +160,7 @@ def gat_edges(
     target_scores: Tensor | None,
     edge_index: Tensor,
     by_target: Tensor,
+    by_source: Tensor | None,
     self_loops: bool,
     negative_slope: float,
     dropout: float,

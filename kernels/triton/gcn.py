@@ -5,12 +5,13 @@ from torch import Tensor
 
 from . import _gcn_lists, _gcn_matrix
 from ._gcn_lists import Weights
-from ._gcn_nodes import Nodes, inner_gradient
+from ._gcn_nodes import Nodes, describe_nodes, inner_gradient
 from ._launch import FEW_PROGRAMS, ceil_div, scratch, wide_dtype
 from ._matrix import Matrix, describe, extent_of, list_neighbours, sum_degrees, worth_listing
 from ._tiles import product_terms
 from ._walk import SCALAR_TILE, Lists, channel_block, edge_lists, walk_lists
 
+UNSCALED = describe_nodes(None, None, 0.0, 0)
 WIDEST_BLOCK = 256
 # EDGES, ITEMS, BLOCK and WARPS, by BLOCK.
 TILES = {16: (4, 8, 16, 1), 32: (4, 4, 32, 1), 64: (8, 2, 64, 1), 128: (4, 2, 128, 1), 256: (4, 1, 256, 1)}
@@ -88,13 +89,13 @@ def gcn_dense(
     bias: Tensor | None,
     mask: Tensor | None,
     self_loop: float | None,
-    normalize: bool,
+    normalize: int,
     min_degree: float,
     activation: int,
     out: Tensor,
     degree: Tensor | None,
 ) -> None:
-    nodes = Nodes(mask, degree, min_degree)
+    nodes = describe_nodes(mask, degree, min_degree, normalize)
     _propagate_matrix(h, out, adj, describe(adj, mask, self_loop), nodes, bias, activation, False)
 
 
@@ -123,7 +124,7 @@ def gcn_dense_backward(
     out: Tensor | None,
     degree: Tensor | None,
     self_loop: float | None,
-    normalize: bool,
+    normalize: int,
     min_degree: float,
     activation: int,
     for_adj: bool,
@@ -132,9 +133,11 @@ def gcn_dense_backward(
     grad_adj: Tensor | None,
     grad_bias: Tensor | None,
 ) -> None:
-    matrix, nodes = describe(adj, mask, self_loop), Nodes(mask, degree if normalize else None, min_degree)
+    matrix, nodes = describe(adj, mask, self_loop), describe_nodes(mask, degree, min_degree, normalize)
     inner = inner_gradient(grad, out, mask, activation, grad_bias)
-    _propagate_matrix(inner, grad_h, adj, matrix, nodes, None, 0, True)
+    _propagate_matrix(
+        inner, grad_h, adj, matrix, describe_nodes(mask, degree, min_degree, normalize, True), None, 0, True
+    )
     if grad_adj is not None:
         _differentiate_matrix(inner, h, adj, matrix, nodes, grad_adj)
 
@@ -159,16 +162,17 @@ def gcn_edges(
     mask: Tensor | None,
     edge_index: Tensor,
     by_target: Tensor,
+    by_source: Tensor | None,
     self_loop: float | None,
     keep_loops: bool,
-    normalize: bool,
+    normalize: int,
     min_degree: float,
     activation: int,
     out: Tensor,
     degree: Tensor | None,
 ) -> None:
     lists = _lists_with_loops(h, by_target, edge_weight, self_loop, keep_loops)
-    weights, nodes = Weights(edge_weight, self_loop or 0.0), Nodes(mask, degree, min_degree)
+    weights, nodes = Weights(edge_weight, self_loop or 0.0), describe_nodes(mask, degree, min_degree, normalize)
     if normalize:
         walk_lists(_gcn_lists.sum_weights, lists, 1, 1, SCALAR_TILE, h, h, weights, nodes)
     _propagate_lists(h, out, lists, weights, nodes, bias, activation)
@@ -185,7 +189,7 @@ def gcn_edges_backward(
     degree: Tensor | None,
     self_loop: float | None,
     keep_loops: bool,
-    normalize: bool,
+    normalize: int,
     min_degree: float,
     activation: int,
     for_weight: bool,
@@ -195,9 +199,11 @@ def gcn_edges_backward(
     grad_bias: Tensor | None,
 ) -> None:
     outgoing = _lists_with_loops(h, by_source, edge_weight, self_loop, keep_loops)
-    weights, nodes = Weights(edge_weight, self_loop or 0.0), Nodes(mask, degree, min_degree)
+    weights, nodes = Weights(edge_weight, self_loop or 0.0), describe_nodes(mask, degree, min_degree, normalize)
     inner = inner_gradient(grad, out, mask, activation, grad_bias)
-    _propagate_lists(inner, grad_h, outgoing, weights, nodes, None, 0)
+    _propagate_lists(
+        inner, grad_h, outgoing, weights, describe_nodes(mask, degree, min_degree, normalize, True), None, 0
+    )
     if not for_weight:
         return
     batch, count, channels = h.shape
@@ -208,3 +214,17 @@ def gcn_edges_backward(
     if normalize:
         walk_lists(_gcn_lists.differentiate_degrees, outgoing, 1, 1, SCALAR_TILE, h, h, *shared)
     walk_lists(_gcn_lists.add_degree_gradients, incoming, 1, 0, SCALAR_TILE, h, h, *shared, grad_weight)
+
+
+def gcn_prepared(
+    h: Tensor,
+    bias: Tensor | None,
+    index: Tensor,
+    weights: Tensor,
+    reverse_index: Tensor | None,
+    reverse_weights: Tensor | None,
+    targets: int,
+    out: Tensor,
+) -> None:
+    lists = edge_lists(index, h.shape[0], targets, h.shape[1], 0)
+    _propagate_lists(h, out, lists, Weights(weights, 0.0), UNSCALED, bias, 0)

@@ -29,6 +29,8 @@ families: dict[str, str] = {}
 kernels: list["Kernel"] = []
 # By an op's name: the same op in operations that ONNX has.
 onnx_forms: dict[str, Callable[..., Any]] = {}
+# By an op's name: what a compiler traces when `edge_index` is a prepared graph, which no schema can hold.
+graph_forms: dict[str, Callable[..., Any]] = {}
 
 
 def _family(function: Callable[..., Any]) -> str:
@@ -52,6 +54,8 @@ def public_op(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
         if torch.compiler.is_compiling() or is_tracing():
             if function.__name__ in onnx_forms and torch.onnx.is_in_onnx_export():
                 return onnx_forms[function.__name__](*args, **kwargs)
+            if function.__name__ in graph_forms and hasattr(args[1] if args[1:] else kwargs["edge_index"], "by_target"):
+                return graph_forms[function.__name__](*args, **kwargs)
             return op(*args, **kwargs)
         _backends.use_one_thread_if_forked()
         return function(*args, **kwargs)
@@ -113,6 +117,11 @@ def through_reference(
         wanted: Any = [tensor for tensor, need in zip(inputs, needs, strict=False) if need]
         found = iter(torch.autograd.grad(formula(*inputs), wanted, grad, create_graph=create_graph, allow_unused=True))
     return [next(found) if need else None for need in needs[: len(inputs)]]
+
+
+def any_bias(like: Tensor, size: int) -> Tensor:
+    """A bias's value does not change its gradient, so a backward pass need not have kept it."""
+    return like.new_zeros(size).requires_grad_()
 
 
 def _refuse_untraced_gradient(*_: Any) -> None:

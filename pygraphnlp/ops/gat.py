@@ -1,5 +1,6 @@
 """GAT aggregation, over a matrix and over an edge list."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -21,8 +22,8 @@ from ._checks import (
     check_shape,
 )
 from ._graph import as_batch_mask, batch_with_adjacency
-from ._library import Kernel, if_wanted, public_op
-from .edges import as_edge_index, sort_edges
+from ._library import Kernel, any_bias, graph_forms, if_wanted, public_op, through_reference
+from .edges import Graph, as_edge_index, sort_edges, sorted_lists
 
 
 def _forward_outputs(h: Tensor, targets: int) -> tuple[Tensor, Tensor]:
@@ -85,6 +86,7 @@ def gat_edges(
     target_scores: Tensor | None,  # [B,N,H]; N is M without it
     edge_index: Tensor,  # kept for the backward pass
     by_target: Tensor,  # from sort_edges
+    by_source: Tensor | None,  # the same, for the backward pass, which otherwise sorts
     self_loops: bool,
     negative_slope: float,
     dropout: float,
@@ -126,13 +128,29 @@ def _shared_gradients(grad_h: Tensor, parameters: Tensor) -> tuple[Tensor, ...]:
     return grad_h, grad_src, grad_dst, grad_bias.reshape(-1)
 
 
-def _dense_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
-    return _shared_gradients(*gat_dense_backward(grad.contiguous(), *ctx.saved_tensors, *ctx.options))
+def _dense_backward(ctx: Any, grad: Tensor) -> Sequence[Tensor | None]:
+    if not torch.is_grad_enabled():
+        return _shared_gradients(*gat_dense_backward(grad.contiguous(), *ctx.saved_tensors, *ctx.options))
+    _, h, att_src, att_dst, mask, seed, adj = ctx.saved_tensors
+
+    def formula(h: Tensor, att_src: Tensor, att_dst: Tensor, bias: Tensor) -> Tensor:
+        return reference.gat_aggregate(h, adj, att_src, att_dst, mask, *ctx.options, bias, seed)
+
+    return through_reference(formula, (h, att_src, att_dst, any_bias(h, att_src.numel())), ctx.needs_input_grad, grad)
 
 
-def _edges_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    *saved, edge_index, by_target = ctx.saved_tensors
-    by_source = sort_edges(edge_index, saved[1].shape[1], grad.shape[1], True)
+def _edges_backward(ctx: Any, grad: Tensor) -> Sequence[Tensor | None]:
+    *saved, edge_index, by_target, by_source = ctx.saved_tensors
+    if torch.is_grad_enabled():
+
+        def formula(h: Tensor, att_src: Tensor, att_dst: Tensor, bias: Tensor, mask: Tensor, *rest: Tensor) -> Tensor:
+            return reference.gat_aggregate_edges(h, edge_index, att_src, att_dst, mask, *ctx.options, bias, *rest)
+
+        _, h, att_src, att_dst, *rest = saved
+        inputs = h, att_src, att_dst, any_bias(h, att_src.numel()), *rest
+        return through_reference(formula, inputs, ctx.needs_input_grad, grad)
+    if by_source is None:
+        by_source = sort_edges(edge_index, saved[1].shape[1], grad.shape[1], True)
     *shared, per_edge, per_target = gat_edges_backward(grad.contiguous(), *saved, by_source, by_target, *ctx.options)
     per_edge = per_edge.sum(0) if ctx.needs_input_grad[6] else per_edge
     return *_shared_gradients(*shared), None, None, per_edge, per_target
@@ -147,6 +165,13 @@ def _as_options(self_loops: bool, negative_slope: float, dropout: float) -> tupl
     if not 0 <= dropout <= 1:
         raise ValueError(f"dropout must lie between 0 and 1, got {dropout}")
     return bool(self_loops), as_number("negative_slope", negative_slope), dropout
+
+
+def unweighted_edges(graph: Graph, name: str, features: Tensor, nodes: int) -> Tensor:
+    graph.check(name, features, nodes)
+    if graph.is_weighted:
+        raise ValueError("GAT weighs edges itself: prepare its graph with no edge_weight, self_loop or normalising")
+    return graph.edge_index
 
 
 def _shared_arguments(
@@ -190,12 +215,24 @@ def gat_aggregate(
     bias: Tensor | None = None,
     seed: Tensor | None = None,
 ) -> Tensor:
-    """Each node's attention-weighted sum of its neighbours' `h [B,N,H,C]`, plus `bias [H·C]`.
+    """Graph attention over a matrix: each node's weighted sum of its neighbours' features, plus a bias.
 
-    Node i attends to node j where `adj[b, i, j]` is not 0, with a softmax over the scores
-    `leaky_relu(att_dst · h[i] + att_src · h[j])`, `att` being `[H,C]`. A node with no neighbour sums to 0. One
-    that `mask [B,N]` leaves out sends nothing, and its output is 0. `seed [1]` fixes the weights that `dropout`
-    drops; by default it comes from torch's generator.
+    The weights are a softmax over `leaky_relu(att_dst · h[i] + att_src · h[j])`. With no neighbour, the sum is 0.
+
+    Args:
+        h: `[B,N,H,C]` or `[N,H,C]`: each head's features.
+        adj: `[B,N,N]` or `[N,N]`. Node i attends to node j where `adj[b, i, j]` is not 0.
+        att_src: `[H,C]`.
+        att_dst: `[H,C]`.
+        mask: `[B,N]` or `[N]`. A node that it leaves out sends nothing, and its output is 0.
+        self_loops: Whether every node attends to itself, whatever the diagonal holds.
+        negative_slope: Of the leaky ReLU.
+        dropout: The share of attention weights to drop.
+        bias: `[H·C]`.
+        seed: `[1]`, which fixes the weights that are dropped. By default it comes from torch's generator.
+
+    Returns:
+        `[B,N,H,C]`, or `[N,H,C]` if neither `h` nor `adj` has a batch.
     """
     check_float("h", h)
     check_float("att_dst", att_dst, h)
@@ -230,17 +267,32 @@ def gat_aggregate_edges(
     edge_scores: Tensor | None = None,
     target_scores: Tensor | None = None,
 ) -> Tensor:
-    """`gat_aggregate` for `edge_index [2,E]` (source, target), shared by a batch. Duplicate edges each count.
+    """`gat_aggregate` over an edge list, which a batch shares. Duplicate edges each count.
 
-    `self_loops` replaces the listed loops. `edge_scores [E,H]` and `target_scores [B,N,H]` are added to the
-    scores before the leaky ReLU; with `self_loops`, `edge_scores` ends with a row for each new loop. For a
-    bipartite graph, `h` holds the sources, `att_dst` is None, and `target_scores` sets the number of targets.
+    Args:
+        h: `[B,M,H,C]` or `[M,H,C]`: each head's features of the sources.
+        edge_index: `[2,E]`: sources, then targets. Or a graph from `prepare_graph`.
+        att_src: `[H,C]`.
+        att_dst: `[H,C]`, or None for a bipartite graph.
+        mask: `[B,N]` or `[N]`. A node that it leaves out sends nothing, and its output is 0.
+        self_loops: Whether every node attends to itself, in place of the listed loops.
+        negative_slope: Of the leaky ReLU.
+        dropout: The share of attention weights to drop.
+        bias: `[H·C]`.
+        seed: `[1]`, which fixes the weights that are dropped. By default it comes from torch's generator.
+        edge_scores: `[E,H]`, added to the scores before the leaky ReLU. With `self_loops`, it ends with a row for each
+            new loop.
+        target_scores: `[B,N,H]` or `[N,H]`, added likewise. In a bipartite graph it sets the number of targets.
+
+    Returns:
+        `[B,N,H,C]` or `[N,H,C]`.
     """
     check_float("h", h)
     check_rank("h", h, "BNHC", "NHC")
     nodes = h if h.dim() == 4 else h.unsqueeze(0)
     batch, sources, heads, _ = nodes.shape
-    edge_index = as_edge_index(edge_index, h)
+    graph = edge_index if isinstance(edge_index, Graph) else None
+    edge_index = as_edge_index(edge_index if graph is None else unweighted_edges(graph, "h", h, sources), h)
     targets = sources
     if target_scores is not None:
         check_float("target_scores", target_scores, h)
@@ -249,6 +301,8 @@ def gat_aggregate_edges(
             targets = target_scores.shape[-2]
         target_scores = target_scores if h.dim() == 4 else target_scores.unsqueeze(0)
         target_scores = as_parameter("target_scores", target_scores, (batch, targets, heads), h)
+    if graph is not None and graph.targets != targets:
+        raise ValueError(f"the graph was prepared for {graph.targets} targets, but this call has {targets}")
     if edge_scores is not None:
         slots = edge_index.shape[1] + (at_most(sources, targets) if self_loops else 0)
         edge_scores = as_parameter("edge_scores", edge_scores, (slots, heads), h)
@@ -260,6 +314,13 @@ def gat_aggregate_edges(
     if backend.is_reference:
         out = reference.gat_aggregate_edges(nodes, edge_index, att_src, att_dst, mask, *options, bias, seed, *scores)
     else:
-        edges = edge_index, sort_edges(edge_index, sources, targets, False)
+        edges = edge_index, *sorted_lists(edge_index, graph, sources, targets)
         out = gat_edges(backend.prepare(nodes), att_src, att_dst, bias, mask, seed, *scores, *edges, *options)[0]
     return cast(out if h.dim() == 4 else out.squeeze(0), h.dtype)
+
+
+def _aggregate_graph(h: Tensor, edge_index: Graph, *args: Any, **kwargs: Any) -> Tensor:
+    return gat_aggregate_edges(h, unweighted_edges(edge_index, "h", h, h.shape[-3]), *args, **kwargs)
+
+
+graph_forms["gat_aggregate_edges"] = _aggregate_graph

@@ -78,6 +78,7 @@ def gat_aggregate(
     bias: Tensor | None = None,
     seed: Tensor | None = None,
 ) -> Tensor:
+    """`ops.gat_aggregate` in plain PyTorch."""
     weights = gat_attention(h, adj, att_src, att_dst, mask, self_loops, negative_slope, dropout, seed)
     return _finish(torch.einsum("...ijh,...jhc->...ihc", weights, zero_masked(h, mask, 2)), mask, bias)
 
@@ -142,6 +143,7 @@ def gat_aggregate_edges(
     edge_scores: Tensor | None = None,
     target_scores: Tensor | None = None,
 ) -> Tensor:
+    """`ops.gat_aggregate_edges` in plain PyTorch."""
     weights = gat_attention_edges(
         h,
         edge_index,
