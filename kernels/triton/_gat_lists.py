@@ -85,12 +85,14 @@ def attend(
     attention: Attention,
     edge_scores: Wide,
     bias: Wide,
+    unbiased: Scratch,
     channels: Width,
     EDGES: tl.constexpr,
     ITEMS: tl.constexpr,
     BLOCK: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
+    """out[i] = bias + Σ_j softmax_j(leaky_relu(score[i, j])) · h[j]. Any `unbiased` gets the sum alone."""
     RECORD: tl.constexpr = BLOCK + EXTRA
     walk, parts, head, channel, real = _begin(first, lists, in_pieces, attention, channels, ITEMS, BLOCK)
     inputs = lists, walk, attention, edge_scores, head, real
@@ -123,6 +125,7 @@ def attend(
     saves = walk.finishes & (walk.part * attention.heads == head * parts)
     total *= normalise(attention, item, saves, highest, tl.sum(weights, 0))[:, None]
     stored = walk.finishes[:, None] & (channel < channels)
+    tl.store(unbiased + item[:, None] * channels + channel, total, stored & present(unbiased))
     total += tl.load(bias + head[:, None] * channels + channel, stored & present(bias), other=0.0)
     tl.store(out + item[:, None] * channels + channel, tl.where(real[:, None], total, 0.0), stored)
 
@@ -130,6 +133,30 @@ def attend(
 @triton.jit
 def _own_row(x: Data, item: tl.tensor, real: tl.tensor, channel: tl.tensor, channels: Size) -> tl.tensor:
     return widen(gather(x, item[None, :] * channels, real[None, :], channel, channels))
+
+
+@triton.jit
+def _sum_incoming(
+    inputs: tl.tuple, h: Data, grad: Data, channel: tl.tensor, channels: Size, EDGES: tl.constexpr, ITEMS: tl.constexpr
+) -> tl.tuple:
+    """The terms of Σ_j weight[i, j] · grad[i]·h[j]; of the same over negative scores; and of those scores' weight."""
+    lists, walk, attention, _, head, real = inputs
+    item = walk.node * attention.heads + head
+    own_score, highest, inverse = load_targets(attention, 0, item[None, :], real[None, :])
+    own = _own_row(grad, item, real, channel, channels)
+    nothing = tl.zeros((EDGES, ITEMS), own.dtype)
+    mean, negative_mean, negative_weight = nothing, nothing, nothing
+    for step in range(0, tl.max(walk.length), EDGES):
+        source, slot, _exists, counts, raw, other_item = _edges(inputs, step, EDGES)
+        raw += tl.load(attention.softmax + other_item, counts, other=0.0) + own_score
+        dots = row_dots(own, widen(gather(h, other_item * channels, counts, channel, channels)))
+        slot = _dropout_slot(lists, walk, attention, slot, source)
+        weight = softmax_weight(raw * relu_slope(attention, raw), highest, inverse, counts)
+        term = tl.where(counts, weight * drop(attention, dots, walk.node[None, :], head[None, :], slot), 0.0)
+        mean += term
+        negative_mean += tl.where(raw > 0, 0.0, term)
+        negative_weight += tl.where(raw > 0, 0.0, weight)
+    return mean, negative_mean, negative_weight
 
 
 @Launcher
@@ -151,21 +178,7 @@ def differentiate_targets(
 ) -> None:
     walk, parts, head, channel, real = _begin(first, lists, in_pieces, attention, channels, ITEMS, BLOCK)
     inputs = lists, walk, attention, edge_scores, head, real
-    item = walk.node * attention.heads + head
-    own_score, highest, inverse = load_targets(attention, 0, item[None, :], real[None, :])
-    own = _own_row(grad, item, real, channel, channels)
-    nothing = tl.zeros((EDGES, ITEMS), own.dtype)
-    mean, negative_mean, negative_weight = nothing, nothing, nothing
-    for step in range(0, tl.max(walk.length), EDGES):
-        source, slot, _, counts, raw, other_item = _edges(inputs, step, EDGES)
-        raw += tl.load(attention.softmax + other_item, counts, other=0.0) + own_score
-        dots = row_dots(own, widen(gather(h, other_item * channels, counts, channel, channels)))
-        slot = _dropout_slot(lists, walk, attention, slot, source)
-        weight = softmax_weight(raw * relu_slope(attention, raw), highest, inverse, counts)
-        term = tl.where(counts, weight * drop(attention, dots, walk.node[None, :], head[None, :], slot), 0.0)
-        mean += term
-        negative_mean += tl.where(raw > 0, 0.0, term)
-        negative_weight += tl.where(raw > 0, 0.0, weight)
+    mean, negative_mean, negative_weight = _sum_incoming(inputs, h, grad, channel, channels, EDGES, ITEMS)
     mean = settle_edges(partials, walk, parts, mean, EXTRA, 0)
     negative_mean = settle_edges(partials, walk, parts, negative_mean, EXTRA, 1)
     gradient = target_gradient(
@@ -174,6 +187,48 @@ def differentiate_targets(
     means, target_shares, _ = share_arrays(attention, shares, parts)
     tl.store(means + walk.node * parts + walk.part, mean, walk.finishes)
     tl.store(target_shares + walk.node * parts + walk.part, gradient, walk.finishes)
+
+
+@triton.jit
+def _sum_outgoing(
+    inputs: tl.tuple,
+    rows: tl.tuple,
+    parts: Size,
+    means: Wide,
+    edge_shares: Wide,
+    FROM_SUMS: tl.constexpr,
+    EDGES: tl.constexpr,
+    ITEMS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> tl.tuple:
+    """The terms of a source's score gradient, and Σ_i weight[i, j] · grad[i].
+
+    FROM_SUMS, `means` holds `attend`'s unbiased sums, whose product with a target's gradient is its mean.
+    """
+    lists, walk, attention, _, head, real = inputs
+    h, grad, channel, channels = rows
+    item = walk.node * attention.heads + head
+    own_score = tl.load(attention.softmax + item, real, other=0.0)[None, :]
+    own = _own_row(h, item, real, channel, channels)
+    gradients, total = tl.zeros((EDGES, ITEMS), own.dtype), tl.zeros((ITEMS, BLOCK), own.dtype)
+    for step in range(0, tl.max(walk.length), EDGES):
+        target, slot, exists, counts, raw, other_item = _edges(inputs, step, EDGES)
+        target_score, highest, inverse = load_targets(attention, 0, other_item, counts)
+        upstream = widen(gather(grad, other_item * channels, counts, channel, channels))
+        if FROM_SUMS:
+            mean = row_dots(gather(means, other_item * channels, counts, channel, channels), upstream)
+        else:
+            mean = tl.load(means + target * parts + walk.part[None, :], counts, other=0.0)
+        raw += own_score + target_score
+        weight = softmax_weight(raw * relu_slope(attention, raw), highest, inverse, counts)
+        dropout_slot = _dropout_slot(lists, walk, attention, slot, walk.node[None, :])
+        kept = drop(attention, weight, target, head[None, :], dropout_slot)
+        total += tl.sum(kept[:, :, None] * upstream, 0)
+        gradient = tl.where(counts, (kept * row_dots(own, upstream) - weight * mean) * relu_slope(attention, raw), 0.0)
+        gradients += gradient
+        share = (walk.graph[None, :] * (lists.entries + lists.loops) + slot) * parts + walk.part[None, :]
+        tl.store(edge_shares + share, gradient, exists & present(edge_shares))
+    return gradients, total
 
 
 @Launcher
@@ -200,25 +255,54 @@ def differentiate_sources(
     walk, parts, head, channel, real = _begin(first, lists, in_pieces, attention, channels, ITEMS, BLOCK)
     inputs = lists, walk, attention, edge_scores, head, real
     item = walk.node * attention.heads + head
-    own_score = tl.load(attention.softmax + item, real, other=0.0)[None, :]
-    own = _own_row(h, item, real, channel, channels)
     means, _, source_shares = share_arrays(attention, shares, parts)
-    gradients, total = tl.zeros((EDGES, ITEMS), own.dtype), tl.zeros((ITEMS, BLOCK), own.dtype)
-    for step in range(0, tl.max(walk.length), EDGES):
-        target, slot, exists, counts, raw, other_item = _edges(inputs, step, EDGES)
-        target_score, highest, inverse = load_targets(attention, 0, other_item, counts)
-        mean = tl.load(means + target * parts + walk.part[None, :], counts, other=0.0)
-        upstream = widen(gather(grad, other_item * channels, counts, channel, channels))
-        raw += own_score + target_score
-        weight = softmax_weight(raw * relu_slope(attention, raw), highest, inverse, counts)
-        dropout_slot = _dropout_slot(lists, walk, attention, slot, walk.node[None, :])
-        kept = drop(attention, weight, target, head[None, :], dropout_slot)
-        total += tl.sum(kept[:, :, None] * upstream, 0)
-        gradient = tl.where(counts, (kept * row_dots(own, upstream) - weight * mean) * relu_slope(attention, raw), 0.0)
-        gradients += gradient
-        share = (walk.graph[None, :] * (lists.entries + lists.loops) + slot) * parts + walk.part[None, :]
-        tl.store(edge_shares + share, gradient, exists & present(edge_shares))
+    rows = h, grad, channel, channels
+    gradients, total = _sum_outgoing(inputs, rows, parts, means, edge_shares, False, EDGES, ITEMS, BLOCK)
     total = settle(partials, walk, parts, total, RECORD)
     tl.store(messages + item[:, None] * channels + channel, total, walk.finishes[:, None] & (channel < channels))
     own_gradient = settle_edges(partials, walk, parts, gradients, RECORD, BLOCK)
     tl.store(source_shares + walk.node * parts + walk.part, own_gradient, walk.finishes)
+
+
+@Launcher
+def differentiate_nodes(
+    first: Size,
+    h: Data,
+    grad: Data,
+    grad_h: Data,
+    incoming: Lists,
+    outgoing: Lists,
+    attention: Attention,
+    unbiased: Scratch,
+    att_src: Wide,
+    att_dst: Wide,
+    score_gradients: Wide,
+    absent: Wide,
+    channels: Width,
+    EDGES: tl.constexpr,
+    ITEMS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    WARPS: tl.constexpr,
+) -> None:
+    """Both walks at once, for one graph whose lists are not cut and whose heads each fit a block.
+
+    grad_h[j] = Σ_i weight[i, j] · grad[i] + as_source[j] · att_src + as_target[j] · att_dst, and `score_gradients`
+    [2,N,H] gets the last two factors. `absent` is null.
+    """
+    whole = tl.zeros_like(first)
+    walk, parts, head, channel, real = _begin(first, incoming, whole, attention, channels, ITEMS, BLOCK)
+    inputs = incoming, walk, attention, absent, head, real
+    mean, negative_mean, negative_weight = _sum_incoming(inputs, h, grad, channel, channels, EDGES, ITEMS)
+    as_target = target_gradient(attention, tl.sum(mean, 0), tl.sum(negative_mean, 0), tl.sum(negative_weight, 0))
+
+    inputs = outgoing, begin_walk(first, outgoing, whole, parts, ITEMS), attention, absent, head, real
+    rows = h, grad, channel, channels
+    gradients, total = _sum_outgoing(inputs, rows, parts, unbiased, absent, True, EDGES, ITEMS, BLOCK)
+    as_source = tl.sum(gradients, 0)
+
+    item, stored = walk.node * attention.heads + head, real[:, None] & (channel < channels)
+    total += as_source[:, None] * tl.load(att_src + head[:, None] * channels + channel, stored, other=0.0)
+    total += as_target[:, None] * tl.load(att_dst + head[:, None] * channels + channel, stored, other=0.0)
+    tl.store(grad_h + item[:, None] * channels + channel, total, stored)
+    tl.store(score_gradients + item, as_source, real)
+    tl.store(score_gradients + attention.targets * attention.heads + item, as_target, real)

@@ -5,6 +5,7 @@ and compiles again whenever an integer becomes 1 or a multiple of 16. Here a ker
 signature, so only dtypes, constants and the alignment of feature rows choose a compilation.
 """
 
+import inspect
 import math
 import threading
 from collections.abc import Callable
@@ -15,6 +16,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 from triton.compiler import ASTSource
+
+from pygraphnlp.ops._torch import current_device, current_stream
 
 from ._fit import compile_to_fit
 
@@ -93,14 +96,15 @@ class Launcher:
         self._annotations = {name: kind for name, kind in function.__annotations__.items() if name != "return"}
         kinds = list(self._annotations.values())[1:]
         self._data = [position for position, kind in enumerate(kinds) if kind is Data]
-        self._width = kinds.index(Width) if Width in kinds else None
+        self._widths = [position for position, kind in enumerate(kinds) if kind is Width]
         self._constants = slice(kinds.index(tl.constexpr), None)
-        self._loaded: dict[tuple[Any, ...], tuple[Any, Any]] = {}
+        self._loaded: dict[tuple[Any, ...], Callable[..., None]] = {}
 
     def variant(self, args: tuple[Any, ...], extent: float) -> tuple[Any, ...]:
         """All that a compilation depends on: dtypes, 32-bit sizes, aligned rows, and the constants."""
-        addresses = 1 if self._width is None else args[self._width] * args[self._data[0]].itemsize
-        dtypes = []
+        addresses, dtypes = 0 if self._widths else 1, []
+        for position in self._widths:
+            addresses |= args[position] * args[self._data[0]].itemsize
         for position in self._data:
             addresses |= args[position].data_ptr()
             dtypes.append(args[position].dtype)
@@ -145,18 +149,37 @@ class Launcher:
         if programs:
             self.launch(variant, programs, first, args)
 
-    def _load(self, device: int, variant: tuple[Any, ...]) -> tuple[Any, Any]:
+    def _load(self, device: int, variant: tuple[Any, ...]) -> Callable[..., None]:
         with _loading:
             if (device, variant) not in self._loaded:
-                kernel = self.compile(variant)
-                self._loaded[device, variant] = kernel, kernel.run  # reading `run` loads it onto the current device
+                self._loaded[device, variant] = _runner(self.compile(variant))
             return self._loaded[device, variant]
 
     def launch(self, variant: tuple[Any, ...], programs: int, first: int, args: tuple[Any, ...]) -> None:
-        device = torch._C._cuda_getDevice()
-        kernel, run = self._loaded.get((device, variant)) or self._load(device, variant)
-        stream = torch._C._cuda_getCurrentRawStream(device)
-        run(programs, 1, 1, stream, kernel.function, kernel.packed_metadata, None, None, None, first, *args)
+        """For a caller that knows the variant. Its pointers may be addresses, which spares a query to the driver."""
+        device = current_device()
+        run = self._loaded.get((device, variant)) or self._load(device, variant)
+        run(programs, current_stream(device), (first, *args))
+
+
+def _runner(kernel: Any) -> Callable[[int, int, tuple[Any, ...]], None]:
+    """Loads a compiled kernel onto the current device. This is the one place that uses Triton's private launcher."""
+    kernel[1, 1, 1]  # asking for a grid loads it
+    run, function, metadata = (getattr(kernel, name, None) for name in ("run", "function", "packed_metadata"))
+    if callable(run) and function is not None and metadata is not None and _takes_hooks(run):
+        return lambda programs, stream, args: run(programs, 1, 1, stream, function, metadata, None, None, None, *args)
+    return lambda programs, stream, args: kernel[programs, 1, 1](*args, stream=stream)
+
+
+def _takes_hooks(run: Callable[..., None]) -> bool:
+    """Whether it has a signature that we know. Triton 3.6 leaves the last four to `*args`."""
+    names = [*inspect.signature(run).parameters]
+    hooks = ["kernel_metadata", "launch_metadata", "launch_enter_hook", "launch_exit_hook"]
+    return names[:5] == ["gridX", "gridY", "gridZ", "stream", "function"] and names[5:-1] in ([], hooks)
+
+
+def address(tensor: Tensor | None) -> int | None:
+    return None if tensor is None else tensor.data_ptr()
 
 
 @triton.jit

@@ -17,7 +17,7 @@ PADDING = tl.constexpr(2**31 - 1)
 
 
 @triton.jit
-def _checked(ends: Indices, edge: tl.tensor, inside: tl.tensor, nodes: Size) -> tl.tensor:
+def checked(ends: Indices, edge: tl.tensor, inside: tl.tensor, nodes: Size) -> tl.tensor:
     node = tl.load(ends + edge, inside, other=0)
     valid = (node >= 0) & (node < nodes)
     tl.device_assert(valid | ~inside, "edge_index names a node that is out of range")
@@ -36,12 +36,12 @@ def _sort_runs(
 ) -> None:
     """A key is the node and then the place in the run. Padding comes last."""
     edge, inside = span(program(first) * RUN, edges, RUN)
-    node = _checked(edge_index + (1 - by_source) * edges, edge, inside, nodes).to(tl.int32)
+    node = checked(edge_index + (1 - by_source) * edges, edge, inside, nodes).to(tl.int32)
     tl.store(runs + edge, tl.sort(tl.where(inside, node * RUN + tl.arange(0, RUN), PADDING)))
 
 
 @triton.jit
-def _store_edge(
+def store_edge(
     index: Indices,
     edge_index: Indices,
     sizes: tl.tuple,
@@ -51,7 +51,7 @@ def _store_edge(
 ) -> None:
     edges, nodes, others, by_source = sizes
     entry = index + nodes + 1 + position
-    tl.store(entry, _checked(edge_index + by_source * edges, edge, inside, others), inside)
+    tl.store(entry, checked(edge_index + by_source * edges, edge, inside, others), inside)
     tl.store(entry + edges, edge, inside)
 
 
@@ -86,7 +86,7 @@ def _merge_runs(
         preceding += found
     position = tl.sum(preceding, 0)
     edge = item - item % RUN + key % RUN
-    _store_edge(index, edge_index, (edges, nodes, others, by_source), position, edge, is_edge)
+    store_edge(index, edge_index, (edges, nodes, others, by_source), position, edge, is_edge)
     tl.store(index + item - edges, position, ~is_edge & (item - edges <= nodes))
 
 
@@ -101,7 +101,7 @@ def _narrow_keys(
     WARPS: tl.constexpr,
 ) -> None:
     edge, inside = span(program(first) * 1024, edges, 1024)
-    tl.store(keys + edge, _checked(edge_index + (1 - by_source) * edges, edge, inside, nodes), inside)
+    tl.store(keys + edge, checked(edge_index + (1 - by_source) * edges, edge, inside, nodes), inside)
 
 
 @Launcher
@@ -120,7 +120,7 @@ def _index_sorted(
     start = program(first) * 256
     item, is_edge = span(start, edges, 256)
     edge = tl.load(order + item, is_edge, other=0)
-    _store_edge(index, edge_index, (edges, nodes, others, by_source), item, edge, is_edge)
+    store_edge(index, edge_index, (edges, nodes, others, by_source), item, edge, is_edge)
     if start <= nodes:
         tl.store(index + item, count_below(keys, edges, item), item <= nodes)
 

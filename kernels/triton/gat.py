@@ -21,12 +21,12 @@ TARGET_TILE = 64, 32, 3, 168, 4
 SOURCE_TILE = 64, 32, 2, 255, 4
 
 
-def _attention(
-    softmax: Tensor,
+def describe_attention(
+    softmax: Tensor | int,
     h: Tensor,
     targets: int,
     mask: Tensor | None,
-    seed: Tensor | None,
+    seed: Tensor | int | None,
     negative_slope: float,
     rate: float,
 ) -> Attention:
@@ -111,14 +111,14 @@ def gat_dense(
     out: Tensor,
     softmax: Tensor,
 ) -> None:
-    attention = _attention(softmax, h, h.shape[1], mask, seed, negative_slope, dropout)
+    attention = describe_attention(softmax, h, h.shape[1], mask, seed, negative_slope, dropout)
     matrix = describe(adj, mask, 1.0 if self_loops else None)
     scorers, lists = Scorers(att_src, att_dst, None), _sparse_rows(h, adj, matrix, False)
     if lists or h.numel() > FEW_PROGRAMS * TARGET_TILE[0] * WIDEST_BLOCK:
         _score(h, attention, scorers)
         scorers = Scorers(None, None, None)
     if lists:
-        _walk(_gat_lists.attend, lists, h, out, attention, None, bias)
+        _walk(_gat_lists.attend, lists, h, out, attention, None, bias, None)
     _sweep(_gat_matrix.attend, lists, matrix, h, adj, out, attention, scorers, bias)
 
 
@@ -137,7 +137,7 @@ def gat_dense_backward(
     grad_h: Tensor,
     parameters: Tensor,
 ) -> None:
-    attention = _attention(softmax, h, h.shape[1], mask, seed, negative_slope, dropout)
+    attention = describe_attention(softmax, h, h.shape[1], mask, seed, negative_slope, dropout)
     matrix = describe(adj, mask, 1.0 if self_loops else None)
     messages, shares = _backward_buffers(h, attention, grad_h)
     if lists := _sparse_rows(h, adj, matrix, False):
@@ -168,10 +168,10 @@ def gat_edges(
     softmax: Tensor,
 ) -> None:
     (batch, sources, _, _), targets = h.shape, out.shape[1]
-    attention = _attention(softmax, h, targets, mask, seed, negative_slope, dropout)
+    attention = describe_attention(softmax, h, targets, mask, seed, negative_slope, dropout)
     _score(h, attention, Scorers(att_src, att_dst, target_scores))
     lists = edge_lists(by_target, batch, targets, sources, min(sources, targets) if self_loops else 0)
-    _walk(_gat_lists.attend, lists, h, out, attention, edge_scores, bias)
+    _walk(_gat_lists.attend, lists, h, out, attention, edge_scores, bias, None)
 
 
 def gat_edges_backward(
@@ -195,7 +195,7 @@ def gat_edges_backward(
     per_target: Tensor | None,
 ) -> None:
     (batch, sources, heads, _), targets = h.shape, grad.shape[1]
-    attention = _attention(softmax, h, targets, mask, seed, negative_slope, dropout)
+    attention = describe_attention(softmax, h, targets, mask, seed, negative_slope, dropout)
     loops, blocks = min(sources, targets) if self_loops else 0, _blocks(h)
     messages, shares = _backward_buffers(h, attention, grad_h)
     edge_shares = per_edge if blocks == 1 or edge_scores is None else scratch(h, *per_edge.shape, blocks)

@@ -142,13 +142,17 @@ def gcn_dense_backward(
         _differentiate_matrix(inner, h, adj, matrix, nodes, grad_adj)
 
 
+def loops_differ(edge_weight: Tensor | None, self_loop: float | None) -> bool:
+    """A listed loop that weighs the same as a new one need not be told from it."""
+    return self_loop is not None and (edge_weight is not None or self_loop != 1)
+
+
 def _lists_with_loops(
     h: Tensor, index: Tensor, edge_weight: Tensor | None, self_loop: float | None, keep_loops: bool
 ) -> Lists:
     batch, count, _ = h.shape
     kept_loops = None
-    # A listed loop that weighs the same as a new one need not be told from it.
-    if keep_loops and self_loop is not None and (edge_weight is not None or self_loop != 1):
+    if keep_loops and loops_differ(edge_weight, self_loop):
         kept_loops = index.new_full((count,), -1)
         lists = edge_lists(index, 1, count, count, 0)
         walk_lists(_gcn_lists.find_last_loops, lists, 1, 0, SCALAR_TILE, h, h, kept_loops)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from ..ops.edges import Graph
 from ._linear import GlorotModule, Linear
 
 # The methods through which a `MessagePassing` subclass changes what a layer computes.
@@ -97,6 +98,11 @@ class EdgeListLayer(GlorotModule):
             if hasattr(edge_index, "as_tensor"):  # torch_geometric.EdgeIndex
                 edge_index = edge_index.as_tensor()
         return edge_index if self.flow == "source_to_target" else edge_index.flip(0)
+
+    def _listed(self, graph: Graph) -> Tensor:
+        if self.flow != "source_to_target":
+            raise ValueError("flow='target_to_source' does not apply to a prepared graph: prepare the flipped edges")
+        return graph.edge_index
 
     def _entries(self, adj_t: Tensor, sources: int, targets: int | None) -> tuple[Tensor, Tensor]:
         """The edges `[2,E]` and values `[E, ...]` of a sparse matrix that has a row for each target."""

@@ -98,5 +98,13 @@ def is_plain(module: object, kind: type[torch.nn.Module]) -> bool:
     )
 
 
+def plain_weight(layer: torch.nn.Module) -> Any:
+    """The weight of `layer.lin`, if multiplying by it is as good as calling that. Compilers fuse for themselves."""
+    if torch.compiler.is_compiling():
+        return None
+    lin = _torch.submodule(layer, "lin")
+    return _torch.parameter(lin, "weight") if is_plain(lin, Linear) and _torch.parameter(lin, "bias") is None else None
+
+
 def make_linear(in_channels: int, out_channels: int) -> Linear:
     return (Linear if in_channels > 0 else LazyLinear)(in_channels, out_channels)

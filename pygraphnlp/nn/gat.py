@@ -7,13 +7,14 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from .. import reference
-from ..ops import gat_aggregate, gat_aggregate_edges
+from ..ops import gat_aggregate, gat_aggregate_edges, layers
 from ..ops._checks import at_most
-from ..ops.edges import as_edge_index
+from ..ops._torch import parameter, submodule
+from ..ops.edges import Graph, as_edge_index
 from ..reference._graph import sum_by, with_self_loops
 from ..reference.gat import draw_seed
 from ._graph import DenseLayer, EdgeListLayer, is_matrix, message_counts
-from ._linear import Linear, check_dtype, glorot, is_plain, make_linear, zeros
+from ._linear import Linear, check_dtype, glorot, is_plain, make_linear, plain_weight, zeros
 
 _LOOP_REDUCTIONS = {"add": "sum", "sum": "sum", "mean": "mean", "min": "amin", "max": "amax", "mul": "prod"}
 
@@ -24,6 +25,14 @@ def _merge_heads(out: Tensor, concat: bool, bias: Tensor | None) -> Tensor:
         return out.flatten(-2)
     out = out.mean(-2)
     return out if bias is None else out + bias.to(out.dtype)
+
+
+def _plain_parameters(layer: Any) -> tuple[Tensor, ...] | None:
+    """What `ops.layers` takes, if the heads need no averaging."""
+    weight = plain_weight(layer) if layer.concat or layer.heads == 1 else None
+    if weight is None:
+        return None
+    return weight, parameter(layer, "att_src"), parameter(layer, "att_dst"), parameter(layer, "bias")
 
 
 class DenseGATConv(DenseLayer):
@@ -90,6 +99,13 @@ class DenseGATConv(DenseLayer):
             `[B,N,heads·out_channels]`, or `[B,N,out_channels]` without `concat`. With `return_attention_weights`, a
             pair: that, and the weights `[B,N,N,heads]` after dropout.
         """
+        if not torch.jit.is_scripting():
+            parameters = None if return_attention_weights else _plain_parameters(self)
+            if parameters is not None:
+                settings = add_loop, self.negative_slope, float(self.dropout) if self.training else 0.0
+                fused = layers.dense_gat(x, parameters, self.heads, adj, mask, settings)
+                if fused is not None:
+                    return fused
         h, mask = self._project(x, mask)
         h = h.reshape(h.size(0), h.size(1), self.heads, self.out_channels)
         att_src = self.att_src.reshape(self.heads, self.out_channels)
@@ -197,7 +213,8 @@ class GATConv(EdgeListLayer):
 
         Args:
             x: Features `[N,F]` (which may be sparse) or `[B,N,F]`, or a pair of them for sources and targets.
-            edge_index: Sources and targets `[2,E]`, or a sparse `adj_t` with a row for each target.
+            edge_index: Sources and targets `[2,E]`, a sparse `adj_t` with a row for each target, or a graph from
+                `ops.prepare_graph`.
             edge_attr: `[E,edge_dim]`. By default, a sparse matrix's values if they are vectors.
             size: The numbers of sources and targets, for when the targets have no features.
             return_attention_weights: Whether to return the weights too.
@@ -206,12 +223,24 @@ class GATConv(EdgeListLayer):
             `[N,heads·out_channels]`, or `[N,out_channels]` without `concat`. With `return_attention_weights`,
             `out, (edge_index, weights)`: the graph with its new self-loops, and the weights `[E,heads]` after dropout.
         """
-        x_source, x_target = (x, x) if isinstance(x, Tensor) else x
         reverse = self.flow != "source_to_target"
+        is_usual = (
+            edge_attr is None and size is None and not (return_attention_weights or reverse or self.aggr == "mean")
+        )
+        if is_usual and (parameters := _plain_parameters(self)):
+            settings = self.add_self_loops, self.negative_slope, float(self.dropout) if self.training else 0.0
+            out = layers.edge_gat(x, parameters, self.heads, edge_index, settings)  # type: ignore[arg-type]
+            if out is not None:
+                res = submodule(self, "res")
+                return out if res is None else out + res(x)
+
+        x_source, x_target = (x, x) if isinstance(x, Tensor) else x
         if reverse and x_target is not x_source:
             raise NotImplementedError("flow='target_to_source' is not supported on bipartite input")
         residual = None if self.res is None or x_target is None else self.res(x_target)
-        if is_matrix(edge_index):
+        if isinstance(edge_index, Graph):
+            edges, size = self._listed(edge_index), size or (edge_index.sources, edge_index.targets)
+        elif is_matrix(edge_index):
             edges, values = self._entries(
                 edge_index, x_source.shape[-2], None if x_target is None else x_target.shape[-2]
             )
@@ -226,27 +255,27 @@ class GATConv(EdgeListLayer):
         loops = at_most(h.shape[-3], targets)
 
         dropout = self.dropout if self.training else 0.0
-        shared = h, edges, att_src, att_dst, None, self.add_self_loops, self.negative_slope, dropout
+        shared = att_src, att_dst, None, self.add_self_loops, self.negative_slope, dropout
         extra: dict[str, Any] = {
             "seed": draw_seed(h.device) if dropout > 0 else None,
             "edge_scores": self._edge_scores(edge_attr, edges.flip(0) if reverse else edges, targets, loops),
             "target_scores": target_scores,
         }
-        bias = self.bias
+        bias, graph = self.bias, edge_index if isinstance(edge_index, Graph) else edges
         if self.aggr == "mean":
-            out = gat_aggregate_edges(*shared, **extra)
+            out = gat_aggregate_edges(h, graph, *shared, **extra)
             out = out / message_counts(edges, targets, loops if self.add_self_loops else None)[:, None, None]
             if self.concat and bias is not None:
                 out = out + bias.view(self.heads, -1).to(out.dtype)
         else:
-            out = gat_aggregate_edges(*shared, bias if self.concat else None, **extra)
+            out = gat_aggregate_edges(h, graph, *shared, bias if self.concat else None, **extra)
         out = _merge_heads(out, self.concat, bias)
         if residual is not None:
             out = out + residual
         if not return_attention_weights:
             return out
 
-        weights = reference.gat_attention_edges(*shared, **extra)
+        weights = reference.gat_attention_edges(h, edges, *shared, **extra)
         if self.add_self_loops:
             edges, counts = with_self_loops(edges, loops)
             edges, weights = edges[:, counts], weights[..., counts, :]

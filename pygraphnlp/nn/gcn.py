@@ -6,9 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from ..ops import gcn_aggregate, gcn_aggregate_edges
+from ..ops import gcn_aggregate, gcn_aggregate_edges, layers
+from ..ops._checks import accumulator
+from ..ops._torch import parameter
+from ..ops.edges import SYMMETRIC, UNNORMALIZED, Graph, prepare_graph
 from ._graph import DenseLayer, EdgeListLayer, is_matrix, message_counts
-from ._linear import make_linear, zeros
+from ._linear import make_linear, plain_weight, zeros
 
 
 class DenseGCNConv(DenseLayer):
@@ -46,8 +49,13 @@ class DenseGCNConv(DenseLayer):
         Returns:
             `[B,N,out_channels]`, with 0 for masked nodes.
         """
-        h, mask = self._project(x, mask)
         self_loop = (2.0 if self.improved else 1.0) if add_loop else None
+        if not torch.jit.is_scripting():
+            weight = plain_weight(self)
+            out = None if weight is None else layers.dense_gcn(x, weight, parameter(self, "bias"), adj, mask, self_loop)
+            if out is not None:
+                return out
+        h, mask = self._project(x, mask)
         return gcn_aggregate(h, adj, mask, self.bias, self_loop, True, 1.0)
 
     def __repr__(self) -> str:
@@ -72,6 +80,7 @@ class GCNConv(EdgeListLayer):
 
     # Defaults for pickles that lack them.
     _cached_size: tuple[int, int] | None = None
+    _cached_graph: Graph | None = None
     _improves_unweighted = True  # PyTorch Geometric's layer does not, and `speed_up` must not change its results
 
     def __init__(
@@ -102,14 +111,15 @@ class GCNConv(EdgeListLayer):
         self.lin.reset_parameters()
         zeros(self.bias)
         self._cached_edge_index: tuple[Tensor, Tensor | None] | None = None
-        self._cached_size = None
+        self._cached_size = self._cached_graph = None
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """Convolves one graph, which any leading dimensions of `x` share.
 
         Args:
             x: Features `[..., N, in_channels]`, or a sparse `[N, in_channels]`.
-            edge_index: Sources and targets `[2,E]`, or a sparse `adj_t [N,N]` with a row for each target.
+            edge_index: Sources and targets `[2,E]`, a sparse `adj_t [N,N]` with a row for each target, or a graph
+                from `ops.prepare_graph`.
             edge_weight: `[E]`. A sparse matrix has its own weights, and this is then not used.
 
         Returns:
@@ -120,15 +130,27 @@ class GCNConv(EdgeListLayer):
                 f"'{type(self).__name__}' received a tuple of node features, "
                 "but does not support bipartite message passing"
             )
-        h = self.lin(x)
-        if h.dim() < 2:
+        if x.dim() < 2:
             raise ValueError(f"x must have shape [..., N, F], got {list(x.shape)}")
-        nodes = h.shape[-2]
+        nodes, is_mean, bias = x.shape[-2], self.aggr == "mean", parameter(self, "bias")
         edges, edge_weight = self._graph(edge_index, edge_weight, nodes)
-        self_loop, is_mean, bias = self._self_loop(edge_weight), self.aggr == "mean", self.bias
+        self_loop = self._self_loop(edge_weight)
+        graph: Any = edges
+        if self.normalize and self._cached_edge_index is not None:
+            graph, edge_weight = self._prepared(x, nodes, self_loop), None
+        elif isinstance(edge_index, Graph):
+            graph, edge_weight = edge_index, None if edge_weight is edge_index.edge_weight else edge_weight
+        weight = None if is_mean else plain_weight(self)
+        if weight is not None:
+            normalize = SYMMETRIC if self.normalize else UNNORMALIZED
+            out = layers.edge_gcn(x, weight, bias, graph, edge_weight, self_loop, normalize)
+            if out is not None:
+                return out
+
+        h = self.lin(x)
         out = gcn_aggregate_edges(
             h.flatten(0, -3) if h.dim() > 3 else h,
-            edges,
+            graph,
             edge_weight,
             bias=None if is_mean else bias,
             self_loop=self_loop,
@@ -139,6 +161,14 @@ class GCNConv(EdgeListLayer):
             out = out / message_counts(edges, nodes, None if self_loop is None else nodes)[:, None]
             out = out if bias is None else out + bias.to(out.dtype)
         return out.view(h.shape) if h.dim() > 3 else out
+
+    def _prepared(self, x: Tensor, nodes: int, self_loop: float | None) -> Graph:
+        """The cached graph, prepared again if the layer has moved to another device or precision."""
+        graph, dtype = self._cached_graph, accumulator(x.dtype)
+        if graph is None or graph.edge_weight.dtype is not dtype or graph.edge_weight.device != x.device:
+            edges, weights = (None if each is None else each.to(x.device) for each in self._cached_edge_index)  # type: ignore[union-attr]
+            self._cached_graph = graph = prepare_graph(edges, nodes, weights, self_loop, True, True, dtype=dtype)  # type: ignore[arg-type]
+        return graph
 
     def _self_loop(self, edge_weight: Tensor | None) -> float | None:
         """The weight of a new self-loop, if the layer adds them."""
@@ -151,6 +181,10 @@ class GCNConv(EdgeListLayer):
         if self.normalize and self._cached_edge_index is not None:
             self._check_fits_cache(edge_index, nodes)
             return self._cached_edge_index
+        if isinstance(edge_index, Graph):
+            return self._listed(
+                edge_index
+            ), edge_index.edge_weight if edge_weight is None and edge_index.is_weighted else edge_weight
         if is_matrix(edge_index):
             edges, edge_weight = self._entries(edge_index, nodes, nodes)
             self_loop = self._self_loop(edge_weight)
@@ -180,6 +214,8 @@ class GCNConv(EdgeListLayer):
 
 
 def _count_edges(edge_index: Tensor) -> int:
+    if isinstance(edge_index, Graph):
+        return edge_index.num_edges
     if edge_index.layout is torch.strided:
         return edge_index.shape[-1]
     return (edge_index.coalesce() if edge_index.is_sparse else edge_index).values().shape[0]

@@ -13,7 +13,7 @@ from ._library import Kernel, if_wanted, needs_gradient, onnx_forms, public_op
 
 # In multiply-adds. From here on, oneDNN earns back the code that it generates for each new shape.
 SMALLEST_FOR_ONEDNN = 2**31
-_KERNEL_DTYPES = () if core.isa == "baseline" else (torch.float32, torch.float64)
+KERNEL_DTYPES = () if core.isa == "baseline" else (torch.float32, torch.float64)
 
 
 @Kernel
@@ -42,7 +42,7 @@ project_rows.register_gradient(lambda ctx, inputs, output: ctx.save_for_backward
 def _kernel_can_serve(x: Tensor, weight: Tensor) -> bool:
     return (
         x.is_cpu
-        and x.dtype in _KERNEL_DTYPES
+        and x.dtype in KERNEL_DTYPES
         and x.dtype is weight.dtype
         and x.dim() <= 4
         and not torch.is_autocast_enabled("cpu")

@@ -60,6 +60,9 @@ def _typed(argument: Any, kind: Any) -> Any:
     """The interpreter takes types from values. These have the compiled kernel's."""
     if isinstance(kind, tuple):
         return type(argument)(*map(_typed, argument, kind))
+    if kind.startswith("*") and isinstance(argument, int):
+        pointer = tl.str_to_ty(kind, None)
+        return tl.tensor(TensorHandle(np.array([argument], dtype=np.uint64), pointer), pointer)
     if kind.startswith("*"):
         return torch.empty(0, dtype=_DTYPES[kind]) if argument is None else argument.detach()
     if kind == "constexpr":
