@@ -1,7 +1,7 @@
 """The cases of a benchmark. In a family's module, `cases(setting)` and `wide_cases(condition, setting)` yield them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -49,8 +49,9 @@ class Case:
     work: str  # "CRF decode": the cases of one work share a geometric mean
     shape: str  # "B=32 T=128 K=9"
     ours: Call
-    peers: dict[str, Call]
+    peers: dict[str, Call]  # the call that we replace comes first
     flops: float  # the arithmetic that the job needs, a multiply-add counting two
     bytes: float  # each input read once and each output written once
     check: Callable[[Any, Any], None] = assert_agree
     with_gradient: bool = True  # whether autograd is on
+    floors: dict[str, Call] = field(default_factory=dict)  # timed beside the rest, though they do not do the job

@@ -20,15 +20,20 @@ def passage_mask(setting: Setting, batch: int) -> Tensor:
     return (torch.arange(int(lengths.max())) < lengths[:, None]).to(setting.device)
 
 
-def compiled(function: Callable[..., Tensor], *args: Any) -> Function:
-    """`function(*args)` under torch.compile, specialised to these shapes, which is the peer at its fastest."""
+def compile_apart(function: Callable[..., Tensor], **options: Any) -> Callable[..., Tensor]:
+    """Dynamo keeps a few variants for each code object and then stops compiling, so each caller gets its own."""
 
-    # Dynamo keeps a few variants for each code object and then stops compiling, so each peer gets its own.
     def call(*given: Any) -> Tensor:
         return function(*given)
 
-    own = types.FunctionType(call.__code__.replace(), call.__globals__, closure=call.__closure__)
-    fast = torch.compile(own, dynamic=False)
+    return torch.compile(
+        types.FunctionType(call.__code__.replace(), call.__globals__, closure=call.__closure__), **options
+    )
+
+
+def compiled(function: Callable[..., Tensor], *args: Any) -> Function:
+    """`function(*args)` under torch.compile, specialised to these shapes, which is the peer at its fastest."""
+    fast = compile_apart(function, dynamic=False)
     return lambda: fast(*args)
 
 

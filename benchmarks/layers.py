@@ -32,7 +32,7 @@ class Layers:
     gpu_peers: Callable[[Module, Tensor, Tensor], dict[str, Call]] = lambda layer, x, adj: {}
 
 
-def _sharing_parameters(peer: Module, ours: Module) -> Module:
+def sharing_parameters(peer: Module, ours: Module) -> Module:
     """Both then differentiate the same tensors. The dense layers take attention vectors in either shape."""
     for name, parameter in ours.named_parameters():
         owner, _, attribute = name.rpartition(".")
@@ -41,7 +41,7 @@ def _sharing_parameters(peer: Module, ours: Module) -> Module:
     return peer
 
 
-def _random_graphs(mask: Tensor, degree: float) -> Tensor:
+def random_graphs(mask: Tensor, degree: float) -> Tensor:
     """Each real node hears from `degree` other real nodes, or from one with that chance."""
     allowed = mask[:, :, None] & mask[:, None, :] & ~torch.eye(mask.shape[1], dtype=torch.bool, device=mask.device)
     draws = torch.rand(allowed.shape, device=mask.device) * allowed
@@ -51,7 +51,7 @@ def _random_graphs(mask: Tensor, degree: float) -> Tensor:
     return torch.zeros_like(draws).scatter(-1, chosen, 1.0) * allowed
 
 
-def _list_edges(adj: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+def list_edges(adj: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     """The real nodes' places in the batch, and the edges among those nodes."""
     real = mask.flatten().nonzero().flatten()
     graphs, targets, sources = adj.nonzero().T
@@ -91,10 +91,10 @@ def _dense_cases(
     (batch, nodes, width_in), padded = x.shape, not mask.all()
     graph = (adj, mask) if padded else (adj,)
     ours = _make(layers.dense, x, width)
-    dense = _sharing_parameters(_make(layers.peer_dense, x, width), ours)
-    listed = _sharing_parameters(_make(layers.peer_edge_list, x, width), ours)
+    dense = sharing_parameters(_make(layers.peer_dense, x, width), ours)
+    listed = sharing_parameters(_make(layers.peer_edge_list, x, width), ours)
     # The edge-list peer is handed its list, and works on the real nodes alone.
-    real, edge_index = _list_edges(adj, mask)
+    real, edge_index = list_edges(adj, mask)
 
     def through_edge_list() -> Tensor:
         rows = x.flatten(0, 1)
@@ -112,10 +112,10 @@ def _dense_cases(
     return _both_passes(work, shape, ours, x, graph, peers, edge_index.shape[1], compile_all)
 
 
-def _sentence_graphs(setting: Setting, count: int) -> tuple[int, Tensor]:
+def sentence_graphs(setting: Setting, count: int, first: int = 0) -> tuple[int, Tensor]:
     """A random tree over each sentence's words, with edges both ways, all in one list."""
     sentences = [sentence for document in setting.documents for sentence in document.review + document.rebuttal]
-    lengths = torch.tensor([max(1, len(sentence.split())) for sentence in sentences[:count]])
+    lengths = torch.tensor([max(1, len(sentence.split())) for sentence in sentences[first : first + count]])
     starts = (lengths.cumsum(0) - lengths).repeat_interleave(lengths)
     words = torch.arange(len(starts))
     arcs = torch.stack([starts + (torch.rand(len(words)) * (words - starts)).long(), words])[:, words > starts]
@@ -126,7 +126,7 @@ def _edge_list_cases(
     layers: Layers, setting: Setting, x: Tensor, edge_index: Tensor, width: int | None, compile_all: bool = False
 ) -> Iterator[Case]:
     ours = _make(layers.edge_list, x, width)
-    peer = _sharing_parameters(_make(layers.peer_edge_list, x, width), ours)
+    peer = sharing_parameters(_make(layers.peer_edge_list, x, width), ours)
     peers: dict[str, Call] = {"PyG edge list": partial(peer, x, edge_index)}
     if setting.on_gpu and setting.compile:
         peers["PyG edge list, compiled"] = compiled(peer, x, edge_index)
@@ -145,9 +145,9 @@ def layer_cases(layers: Layers, setting: Setting) -> Iterator[Case]:
         inputs = [(torch.ones(shape[:2], dtype=torch.bool, device=setting.device), shape[2]) for shape in shapes]
     for mask, width_in in inputs:
         x = features(*mask.shape, width_in)
-        yield from _dense_cases(layers, setting, x, _random_graphs(mask, DEGREE), mask, DENSE_WIDTH)
+        yield from _dense_cases(layers, setting, x, random_graphs(mask, DEGREE), mask, DENSE_WIDTH)
 
-    lists = [(*_sentence_graphs(setting, count), 256) for count in (32, 256)]
+    lists = [(*sentence_graphs(setting, count), 256) for count in (32, 256)]
     if not setting.from_corpus:
         lists.append((100_000, torch.randint(100_000, (2, 1_000_000)), 64))
     for nodes, edges, width in lists:
@@ -160,7 +160,7 @@ def half_full_cases(layers: Layers, setting: Setting, shape: tuple[int, int, int
     x = torch.randn(shape, device=setting.device, dtype=torch.bfloat16, requires_grad=True)
     adj = torch.randn(batch, nodes, nodes, device=x.device, dtype=x.dtype).relu_()
     ours = _make(layers.dense, x, DENSE_WIDTH)
-    dense = _sharing_parameters(_make(layers.peer_dense, x, DENSE_WIDTH), ours)
+    dense = sharing_parameters(_make(layers.peer_dense, x, DENSE_WIDTH), ours)
     peers: dict[str, Call] = {"PyG dense": partial(dense, x, adj)}
     if setting.compile:
         peers["PyG dense, compiled"] = compiled(dense, x, adj)
@@ -170,10 +170,10 @@ def half_full_cases(layers: Layers, setting: Setting, shape: tuple[int, int, int
 
 def wide_layer_cases(layers: Layers, condition: Condition, setting: Setting) -> Iterator[Case]:
     x, mask = condition.features(), condition.mask()
-    adj = condition.lay_out(_random_graphs(mask, condition.degree).to(condition.dtype))
+    adj = condition.lay_out(random_graphs(mask, condition.degree).to(condition.dtype))
     for width in (condition.width, None):
         yield from _dense_cases(layers, setting, x, adj, mask, width, condition.compiled)
     rows = condition.lay_out(x.detach().flatten(0, 1)).requires_grad_()
-    edge_index = condition.lay_out(_list_edges(adj, mask)[1])
+    edge_index = condition.lay_out(list_edges(adj, mask)[1])
     for width in () if condition.padded else (condition.width, None):
         yield from _edge_list_cases(layers, setting, rows, edge_index, width, condition.compiled)

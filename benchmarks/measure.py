@@ -6,7 +6,7 @@ import platform
 import re
 import statistics
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -53,8 +53,8 @@ def interleaved_times(calls: dict[str, Call], device: str, budget: float) -> dic
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
-def _resident_bytes(field: str) -> int:
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+def _resident_bytes(name: str) -> int:
+    return 1024 * int(re.findall(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def peak_bytes(call: Call, device: str) -> int | None:
@@ -118,6 +118,7 @@ class Result:
     peak_bytes: dict[str, int | None]
     ceiling_share: float
     condition: str = ""  # in the wide sweep
+    floors: dict[str, float] = field(default_factory=dict)
 
     @property
     def best_peer(self) -> str:
@@ -126,6 +127,11 @@ class Result:
     @property
     def speedup(self) -> float:
         return self.seconds[self.best_peer] / self.seconds["ours"]
+
+    @property
+    def speedup_over_replaced(self) -> float:
+        ours, replaced, *_ = self.seconds.values()
+        return replaced / ours
 
 
 def _check(case: Case) -> None:
@@ -144,8 +150,9 @@ def measure(family: str, case: Case, ceilings: Ceilings, budget: float) -> Resul
         _check(case)
         gc.disable()
         try:
-            seconds = interleaved_times(calls, ceilings.device, budget)
+            seconds = interleaved_times(calls | case.floors, ceilings.device, budget)
             peaks = {name: peak_bytes(call, ceilings.device) for name, call in calls.items()}
         finally:
             gc.enable()
-    return Result(family, case.work, case.shape, seconds, peaks, ceilings.floor(case) / seconds["ours"])
+    floors = {name: seconds.pop(name) for name in case.floors}
+    return Result(family, case.work, case.shape, seconds, peaks, ceilings.floor(case) / seconds["ours"], floors=floors)

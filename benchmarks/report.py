@@ -23,21 +23,28 @@ def mean_speedup(results: list[Result]) -> float:
     return statistics.geometric_mean(result.speedup for result in results)
 
 
+def mean_speedup_over_replaced(results: list[Result]) -> float:
+    return statistics.geometric_mean(result.speedup_over_replaced for result in results)
+
+
 def _megabytes(count: int | None) -> str:
     return "n/a" if count is None else f"{count / 2**20:.1f}"
 
 
 def table(results: list[Result]) -> Table:
     rows = Table("Work and shape", box=box.SIMPLE_HEAD, pad_edge=False)
-    for heading in ("Ours ms", "Fastest peer", "Its ms", "Speed-up", "Our MB", "Its MB", "Of ceiling"):
+    for heading in ("Ours ms", "Over replaced", "Fastest peer", "Its ms", "Speed-up", "Our MB", "Its MB", "Of ceiling"):
         rows.add_column(heading, justify="left" if heading == "Fastest peer" else "right")
     for work, group in by_work(results).items():
-        rows.add_row(work, "", "", "", f"{mean_speedup(group):.1f}×", style="bold")
+        rows.add_row(
+            work, "", f"{mean_speedup_over_replaced(group):.1f}×", "", "", f"{mean_speedup(group):.1f}×", style="bold"
+        )
         for result in group:
             peer = result.best_peer
             rows.add_row(
                 f"  {result.shape}",
                 f"{result.seconds['ours'] * 1e3:.3f}",
+                f"{result.speedup_over_replaced:.1f}×",
                 peer,
                 f"{result.seconds[peer] * 1e3:.3f}",
                 f"{result.speedup:.1f}×",
@@ -45,6 +52,8 @@ def table(results: list[Result]) -> Table:
                 _megabytes(result.peak_bytes[peer]),
                 f"{result.ceiling_share:.0%}",
             )
+            for name, seconds in result.floors.items():
+                rows.add_row(f"    {name}", f"{seconds * 1e3:.3f}")
     rows.caption = "Bold rows are geometric means. MB is the peak that one call adds."
     return rows
 
@@ -73,6 +82,9 @@ def write_json(path: Path, machine: dict[str, object], results: list[Result]) ->
     content = {
         "machine": machine,
         "mean_speedups": {work: mean_speedup(group) for work, group in by_work(results).items()},
+        "mean_speedups_over_replaced": {
+            work: mean_speedup_over_replaced(group) for work, group in by_work(results).items()
+        },
         "results": [dataclasses.asdict(result) | {"speedup": result.speedup} for result in results],
     }
     path.write_text(json.dumps(content, indent=1) + "\n")

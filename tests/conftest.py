@@ -63,6 +63,8 @@ def kernel_device(request, monkeypatch):
     def load(family, device_type):
         if family in _backends.CUDA_FAMILIES:
             return _backends.Backend("CUDA on the host", emulation.cuda_module())
+        if family == "projection":  # on a GPU that is torch's own
+            return _backends.REFERENCE
         pytest.importorskip("triton")
         from .support.triton_interpreter import interpret
 

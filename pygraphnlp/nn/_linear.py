@@ -1,6 +1,7 @@
 """The graph layers' projection, and PyTorch Geometric's way of initialising it."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor

@@ -1,6 +1,7 @@
 """How a compiled kernel is loaded and launched, with a stand-in for the GPU's driver."""
 
 import importlib
+import inspect
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -9,6 +10,8 @@ import pytest
 import torch
 
 compiler = pytest.importorskip("triton.compiler.compiler")
+REAL_SIGNATURE = inspect.signature(pytest.importorskip("triton.backends.nvidia.driver").CudaLauncher.__call__)
+METADATA = "packed metadata"
 
 
 class Driver:
@@ -16,7 +19,7 @@ class Driver:
 
     def __init__(self):
         self.device, self.failures, self.loads, self.launches = 0, 0, [], []
-        self.utils = self
+        self.utils, self.has_known_signature = self, True
 
     def get_current_device(self):
         return self.device
@@ -25,7 +28,17 @@ class Driver:
         return SimpleNamespace(warp_size=32)
 
     def launcher_cls(self, source, metadata):
-        return lambda x, y, z, stream, function, *rest: self.launches.append((stream, function))
+        launches = self.launches
+
+        class Run:
+            def __call__(self, *args):
+                _, x, y, z, stream, function, metadata, *rest = REAL_SIGNATURE.bind(self, *args).args
+                assert metadata == METADATA
+                launches.append(((x, y, z), stream, function, tuple(rest[3:])))  # after three for hooks
+
+        if self.has_known_signature:
+            Run.__call__.__signature__ = REAL_SIGNATURE
+        return Run()
 
     def load_binary(self, name, binary, shared, device):
         time.sleep(0.02)
@@ -38,7 +51,10 @@ class Driver:
 
 def unloaded_kernel(variant):
     kernel = object.__new__(compiler.CompiledKernel)
-    vars(kernel).update(dict.fromkeys(["module", "function", "_run", "src", "kernel", "name", "packed_metadata"]))
+    vars(kernel).update(
+        dict.fromkeys(["module", "function", "_run", "src", "kernel", "name"]), packed_metadata=METADATA
+    )
+    kernel.launch_metadata = lambda *args: None
     vars(kernel).update(metadata=SimpleNamespace(shared=0, num_warps=1, warp_size=32), metadata_group={}, hash="")
     return kernel
 
@@ -48,8 +64,8 @@ def driver(monkeypatch):
     driver = Driver()
     monkeypatch.setattr(compiler, "driver", SimpleNamespace(active=driver))
     monkeypatch.setattr(compiler, "max_shared_mem", lambda device: 0)
-    monkeypatch.setattr(torch._C, "_cuda_getDevice", driver.get_current_device, raising=False)
-    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda device: f"stream of {device}", raising=False)
+    monkeypatch.setattr("pygraphnlp.kernels._launch.current_device", driver.get_current_device)
+    monkeypatch.setattr("pygraphnlp.kernels._launch.current_stream", lambda device: f"stream of {device}")
     return driver
 
 
@@ -58,14 +74,43 @@ def launch(monkeypatch):
     launcher = importlib.import_module("pygraphnlp.kernels.topk")._keep_marked
     monkeypatch.setattr(launcher, "_loaded", {}, raising=False)
     monkeypatch.setattr(launcher, "compile", unloaded_kernel)
-    return lambda: type(launcher).launch(launcher, (), 1, 0, ())
+    return lambda: launcher.launch((), 7, 3, (1024, None, 5))
+
+
+def expected(device):
+    return (7, 1, 1), f"stream of {device}", f"function on {device}", (3, 1024, None, 5)
+
+
+@pytest.mark.parametrize("has_known_signature", [True, False])
+def test_the_grid_and_the_arguments_reach_tritons_launcher(driver, launch, monkeypatch, has_known_signature):
+    """With a private launcher that it does not know, it goes by way of `kernel[grid](...)`."""
+    driver.has_known_signature = has_known_signature
+    launch()
+    public_calls, public = [], compiler.CompiledKernel.__getitem__
+    monkeypatch.setattr(compiler.CompiledKernel, "__getitem__", lambda *args: public_calls.append(1) or public(*args))
+    launch()
+    assert driver.launches == [expected(0)] * 2
+    assert len(public_calls) == (not has_known_signature)
+
+
+def test_a_grid_too_long_for_one_launch_is_cut(driver, monkeypatch):
+    module = importlib.import_module("pygraphnlp.kernels._launch")
+    launcher = importlib.import_module("pygraphnlp.kernels._tiles")._sum_rows
+    monkeypatch.setattr(module, "MAX_PROGRAMS", 4)
+    monkeypatch.setattr(launcher, "_loaded", {})
+    monkeypatch.setattr(launcher, "compile", unloaded_kernel)
+    arguments = torch.empty(1), None, 2, 3, 4
+    launcher(9, *arguments)
+    assert [(grid[0], given) for grid, _, _, given in driver.launches] == [
+        (programs, (first, *arguments)) for programs, first in ((4, 0), (4, 4), (1, 8))
+    ]
 
 
 def test_threads_that_meet_a_new_kernel_wait_for_one_load(driver, launch):
     with ThreadPoolExecutor(4) as pool:
         for call in [pool.submit(launch) for _ in range(4)]:
             call.result()
-    assert driver.launches == [("stream of 0", "function on 0")] * 4
+    assert driver.launches == [expected(0)] * 4
     assert driver.loads == [0]
 
 
@@ -74,11 +119,11 @@ def test_a_failed_load_is_tried_again(driver, launch):
     with pytest.raises(RuntimeError, match="out of memory"):
         launch()
     launch()
-    assert driver.launches == [("stream of 0", "function on 0")]
+    assert driver.launches == [expected(0)]
 
 
 def test_each_device_has_its_own_load_and_stream(driver, launch):
     for driver.device in (0, 1, 0):
         launch()
-    assert driver.launches == [(f"stream of {device}", f"function on {device}") for device in (0, 1, 0)]
+    assert driver.launches == [expected(device) for device in (0, 1, 0)]
     assert driver.loads == [0, 1]
