@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-NODES = ("adjacency", "topk", "gcn", "gat", "fusion")
+NODES = ("adjacency", "topk", "gcn", "gat", "fixed_graph", "fusion")
 TENSORS = ("crf", *NODES)
 FAMILIES = (*TENSORS, "rouge")
 # Each library reads these once, when it loads.

@@ -1,4 +1,5 @@
 import importlib
+import importlib.util
 import os
 
 import pytest
@@ -60,15 +61,17 @@ def kernel_device(request, monkeypatch):
     if torch.cuda.is_available():
         pytest.skip("the real GPU runs these")
 
+    if importlib.util.find_spec("triton"):
+        from .support.triton_interpreter import interpret
+
+        monkeypatch.setattr("pygraphnlp.kernels._launch.Launcher.launch", interpret)
+
     def load(family, device_type):
         if family in _backends.CUDA_FAMILIES:
             return _backends.Backend("CUDA on the host", emulation.cuda_module())
         if family == "projection":  # on a GPU that is torch's own
             return _backends.REFERENCE
         pytest.importorskip("triton")
-        from .support.triton_interpreter import interpret
-
-        monkeypatch.setattr("pygraphnlp.kernels._launch.Launcher.launch", interpret)
         return _backends.Backend("Triton interpreter", importlib.import_module(f"pygraphnlp.kernels.{family}"))
 
     monkeypatch.setattr(_backends, "loaded", {})

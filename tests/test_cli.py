@@ -25,7 +25,7 @@ def demo(capsys):
 def test_info_names_the_back_end_of_every_op(capsys):
     main(["info"])
     text = capsys.readouterr().out
-    for name in ops.__all__:
+    for name in set(ops.__all__) - {"Graph", "prepare_graph"}:
         assert re.search(rf"^{name} +C\+\+ \({_core.isa}\)", text, re.MULTILINE)
 
 

@@ -47,7 +47,8 @@ def describe() -> str:
     }
     lines = [f"{name:<22}{value}" for name, value in facts.items()]
 
-    backends = {name: [_backends.load(_library.families[name], device) for device in devices] for name in op_names}
+    families = {name: _library.families[name] for name in op_names if name in _library.families}
+    backends = {name: [_backends.load(family, device) for device in devices] for name, family in families.items()}
     rows = [
         ["op", *devices],
         *([name, *(backend.name for backend in each)] for name, each in backends.items()),

@@ -197,7 +197,7 @@ class GCNConv(EdgeListLayer):
         if self.normalize and self.cached:
             with torch.inference_mode(False):  # or training could not use what an evaluation has cached
                 self._cached_edge_index = edges.clone(), None if edge_weight is None else edge_weight.clone()
-            self._cached_size = nodes, _count_edges(edge_index)
+            self._cached_size, self._cached_graph = (nodes, _count_edges(edge_index)), None
         return edges, edge_weight
 
     def _check_fits_cache(self, edge_index: Tensor | None, nodes: int) -> None:

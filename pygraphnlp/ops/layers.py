@@ -20,7 +20,15 @@ from ..reference.gcn import sum_messages
 from ._backends import core, for_tensor, use_one_thread_if_forked
 from ._checks import FLOATS, cast
 from ._library import PLAIN_TENSORS, any_bias, holds_values, through_reference
-from ._torch import current_device, has_dispatch_mode, in_forward_mode, in_torch_func, is_tracing, quick_apply
+from ._torch import (
+    current_device,
+    has_dispatch_mode,
+    in_forward_mode,
+    in_torch_func,
+    is_profiling,
+    is_tracing,
+    quick_apply,
+)
 from .edges import Graph
 from .gcn import gradient_bound
 from .projection import KERNEL_DTYPES, SMALLEST_FOR_ONEDNN
@@ -122,7 +130,14 @@ def _wide(parameter: Tensor | None, dtype: torch.dtype) -> Any:
 def _node(function: Any) -> Callable[..., Tensor]:
     """Without gradients, `forward` is called with no context."""
     apply, forward = quick_apply(function), function.forward
-    return lambda *args: apply(*args) if torch.is_grad_enabled() else forward(None, *args)
+
+    def call(*args: Any) -> Tensor:
+        if is_profiling():
+            with torch.profiler.record_function(f"pygraphnlp_kernels::{function.__name__}"):
+                return apply(*args) if torch.is_grad_enabled() else forward(None, *args)
+        return apply(*args) if torch.is_grad_enabled() else forward(None, *args)
+
+    return call
 
 
 def _is_plain(grad: Tensor) -> bool:

@@ -175,7 +175,7 @@ def fuzz(check, name):
 
 
 def test_every_op_is_fuzzed():
-    assert set(OPS) == set(ops.__all__)
+    assert set(OPS) == set(ops.__all__) - {"Graph", "prepare_graph"}
 
 
 @pytest.mark.parametrize("check", [valid_call, spoiled_call, spoiled_kernel_call], ids=lambda check: check.__name__)

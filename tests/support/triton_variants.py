@@ -16,6 +16,8 @@ from triton.backends.compiler import GPUTarget
 from pygraphnlp import kernels, ops
 from pygraphnlp.kernels import _launch
 from pygraphnlp.kernels._launch import Launcher
+from pygraphnlp.nn.gat import GATConv
+from pygraphnlp.nn.gcn import GCNConv
 from pygraphnlp.ops import _backends
 
 
@@ -65,6 +67,13 @@ def train_each_op(batch, nodes, edges, heads, channels, dtype):
         out.backward(torch.empty_like(out))
 
 
+def train_small_layers(dtype):
+    x, edge_index = torch.empty(9, 64, dtype=dtype, requires_grad=True), torch.zeros(2, 9, dtype=torch.int64)
+    for layer in (GCNConv(64, 64), GATConv(64, 64, heads=4)):
+        out = layer.to(dtype)(x, edge_index)
+        out.backward(torch.empty_like(out))
+
+
 def largest_variants(dtype):
     """Every kernel, with its largest tiles."""
     with recorded_variants() as variants:
@@ -73,6 +82,7 @@ def largest_variants(dtype):
         points = torch.empty(9000, 32, dtype=dtype, requires_grad=True)
         ops.knn_graph(points, 3, cosine=True)
         ops.cdist(points[:9], cosine=True).sum().backward()
+        train_small_layers(dtype)
     return list(variants)
 
 
