@@ -18,6 +18,7 @@ WIDTH, HEADS, NEIGHBOURS = 512, 4, 2
 
 
 def read_passage(path: Path) -> list[str]:
+    """A file's sentences, each on one line."""
     sentences = split_sentences(unicodedata.normalize("NFC", read_text(path)))
     check_sentences(str(path), sentences)
     if not sentences:

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from pygraphnlp import pairs
 from pygraphnlp.cli import main
 from pygraphnlp.pairs import Argument, ArgumentPair, Document, Point, Prediction
+from pygraphnlp.pairs.extractor import SHIPPED_MODEL
 from pygraphnlp.pairs.markdown_html import render_markdown
 from pygraphnlp.pairs.report import render
 from pygraphnlp.pairs.spreadsheet import HEADER, csv_rows
@@ -143,3 +144,13 @@ def test_a_document_that_cannot_be_judged(predict, tmp_path):
         predict(["a", "swapped"], "--output", "out.jsonl")
     first, second = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
     assert (first["reviewer"], second["problem"]) == ("R2", "the files are swapped")
+
+
+@pytest.mark.parametrize(("given", "expected"), [("default", SHIPPED_MODEL), ("./default", "./default")])
+def test_training_takes_predictions_and_a_model_to_start_from(predict, monkeypatch, given, expected):
+    calls = []
+    monkeypatch.setattr(pairs, "train", lambda *data, **options: calls.append((*data, options["start_from"])))
+    predict(["a"], "--output", "out.jsonl")
+    main(["pairs", "train", "--from", given, "--train", "out.jsonl", "--output", "model"])
+    [([document], dev, start)] = calls
+    assert (document.gold.pairs, document.gold.unanswered, dev, start) == ([((0, 0), (0, 0))], [(1, 1)], [], expected)

@@ -223,6 +223,12 @@ def test_a_letters_opening_is_its_general_response(tmp_path):
     assert document.general == 2 and document.passages[1].text.endswith(opening)
 
 
+def test_a_point_that_lacks_its_label_is_not_lost(tmp_path):
+    letter = "Comment\xa01: Slow.\nResponse: No.\nWhy?\nResponse: So.\nComment 3: How?\nResponse: Thus."
+    [document] = read(tmp_path, letter, "letter.txt")
+    assert document.passages[0].text.split("\n\n") == ["Comment\xa01: Slow.", "Why?", "Comment 3: How?"]
+
+
 def test_a_review_alone_is_no_letter(tmp_path):
     with pytest.raises(ValueError, match=r"quotes no point.*give both files"):
         read(tmp_path, "A good paper.\n\n1. It is slow.\n2. Why?\n\nQ1: How?\nQ2: When?\nWeak accept.", "review.txt")

@@ -69,6 +69,11 @@ def texts(passage):
         ["**W1 & W3.** Done. ", "(iii) Fixed. ", "Weakness 2. Agreed."],
         ["Results:\n", "| Run | F1. Dev |\n", "|---|---|\n", "| A. Big | 3 |\n", "and so on."],
         ["```\n", "x = 1. Y = 2\n", "z = 3\n", "```"],
+        ["The experiments use only one small dataset\n", "the proof of Lemma 2 assumes convexity\n", "no error bars"],
+        ["Q1: the stronger recurrent baselines\n", "we added two.\n", "Q2: what it is good for\n", "It parses."],
+        ["Ours costs US$3.50/h. ", "The value $k$ is 3. ", "Avg. error falls with n. ", "Smith says so."],
+        ["W1: one small dataset ", "W2: no error bars ", "● The proof is long ", "-The code is missing"],
+        ["See \\cite{li} for the % of runs that fail. ", "Most do."],
         ["It is slow.", "2. It is large.", "The proof is wrong."],
     ],
 )

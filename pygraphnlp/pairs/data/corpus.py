@@ -94,7 +94,7 @@ def _as_published(path: Path, text: str) -> str:
     first, delimiter = _first_row(text) or (1, "\t")
     *above, rest = text.split("\n", first - 1)
     # A damaged row is no title, and is left to be reported.
-    text = "".join(f"{line}\n" if _TAGGED.search(line) else "\n" for line in above) + rest
+    text = "".join(f"{line}\n" if _TAGGED.search(line) or line.count('"') % 2 else "\n" for line in above) + rest
     if delimiter != "\t":
         return "\n".join("\t".join(cells) for _, cells in split_cells(path, text, delimiter))
     # The corpus's own quote marks are text, and some sentences lie wholly within them.

@@ -35,6 +35,7 @@ _STYLES = {
 }
 _QUOTE_MARKS = re.compile(r"^(\s*)(?:(?:>|&gt;) *)+")
 _AUTHORS_VOICE = re.compile(r"(?i)\b(?:we|our|thanks?|done|fixed|corrected|added)\b")
+_REVIEWERS_VOICE = re.compile(r"(?i)\b(?:the authors?|this paper)\b")
 _GREETING_SENTENCES = 4
 """An opening of no more than this only greets the editor, and is no general response."""
 
@@ -110,8 +111,10 @@ def _style_of_points(lines: Sequence[_Line]) -> str | None:
     else:  # a number alone opens an answer as often as a point
         votes.update(style for line, following in itertools.pairwise(lines) for style in _ending(line, following))
         # A review has headings and labels too, and does not speak for the authors.
-        if not any(_AUTHORS_VOICE.search(line.plain) for line in lines if not line.styles):
-            return "quotation" if votes["quotation"] else None
+        prose = "\n".join(line.plain for line in lines if not line.styles)
+        margin = len(_AUTHORS_VOICE.findall(prose)) - len(_REVIEWERS_VOICE.findall(prose))
+        if margin <= 0:
+            return "quotation" if votes["quotation"] and not margin else None
     return max(_STYLES, key=votes.__getitem__) if votes else None
 
 
@@ -132,13 +135,18 @@ def _points(lines: Sequence[_Line], style: str | None) -> list[tuple[int, int]]:
         elif line.is_response:
             if opened is not None:
                 points[-1] = (points[-1][0], line.first - 1)
-            elif style is None and index and not lines[index - 1].is_response:
+            elif index and _may_be_a_point(lines[index - 1], style):
                 points.append((lines[index - 1].first, line.first - 1))
             opened = None
     # A bare label may have taken in the next point, and a quotation's blank line is a lone mark.
     ends = [first - 1 for first, _ in points[1:]] + [lines[-1].last] if points else []
     blank = {line.first for line in lines if not any(map(str.isalnum, line.plain))}
     return [(first, min(last, end)) for (first, last), end in zip(points, ends, strict=True) if first not in blank]
+
+
+def _may_be_a_point(line: _Line, style: str | None) -> bool:
+    """Of the line before a labelled response. If the letter's other points have a style, it may be an answer's end."""
+    return not line.is_response and (style is None or not _AUTHORS_VOICE.search(line.plain))
 
 
 def _unquoted(point: Passage) -> Passage:

@@ -32,7 +32,7 @@ _COMMAND = re.compile(
     r"|[A-Za-z]+\{[^{}\s]+ [^{}\s]+ [a-z]"  # a writer's own command, around prose
     r"|(?:noindent|item|newline|par|bf|it|em|(?:big|med|small)skip)\b)"
 )
-_PERCENT_SIGN = re.compile(r"(?<=\d)%|(?<=\d )%")
+_PERCENT_SIGN = re.compile(r"(?m)^[ \t]*%.*|\\.|%$|(?P<sign>%)")
 _GAP = re.compile(r"(?<!\s)[ \t]*+[\n\v]\s*")
 
 
@@ -43,7 +43,11 @@ def latex_to_markdown(text: str) -> list[Edited]:
     from pylatexenc.latexwalker import LatexWalker
 
     # What is left of these signs was meant as itself, in text that is only partly LaTeX.
-    masked = re.sub(r"(?<!\\)\$", "X", _PERCENT_SIGN.sub("X", masked))
+    masked = re.sub(r"(?<!\\)\$", "X", masked)
+    if "\\begin{document}" in masked:
+        masked = re.sub(r"(?<=\d)%", "X", masked)
+    else:
+        masked = _PERCENT_SIGN.sub(lambda match: "X" if match["sign"] else match[0], masked)
     try:
         nodes = LatexWalker(masked, _libraries()[0], tolerant_parsing=True).get_latex_nodes()[0]
         converted = Edited(text, _edits(nodes, masked))

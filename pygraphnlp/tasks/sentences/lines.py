@@ -31,6 +31,15 @@ _DANGLING = re.compile(
     r"(?:(?<![\w-])(?:a|an|the|of|to|in|on|for|with|by|from|at|as|and|or|but|that|which|than|is|are|was|were|be|not|we"
     r"|our|their|its|[Ee]\.g\.|[Ii]\.e\.|cf\.|vs\.|Figs?\.|Eqs?\.|Sec\.|Thm\.|Alg\.|Table|Figure|Section|Equation)|[(=])$"
 )
+OPENERS = (
+    "We|The|This|These|That|It|In|I|Our|There|However|Also|As|For|If|Please|Thank|Thanks|To|How|What|Why|Is|Are|Can"
+    "|Could|Would|Do|Does|Moreover|Furthermore|Thus|Therefore|Note|But|While|When|Although|They|You|No|Yes|See"
+)
+"""Words that have a capital only where they open a sentence."""
+_OPENER = re.compile(rf"(?!I\b)(?:{OPENERS})\b")
+_QUESTION = re.compile(rf"\W*{_TAG}")
+_ANSWER = re.compile(r"(?:we|yes|done|fixed|thanks?)\b")
+_PROSE_PUNCTUATION = re.compile(r"[.,;]$|[.?!] [A-Z]")
 
 _WIDTHS = range(30, 200)
 """Of wrapped text, in characters."""
@@ -49,8 +58,8 @@ def unwrapping(text: str) -> Iterator[Edit]:
         for index in range(len(lines) - 1)
         if filled[index] and filled[index + 1] and not rigid & {index, index + 1} and not _CLOSED.search(filled[index])
     ]
-    items = _unmarked_items(filled)
-    sure = {index for index in breaks if index not in items and _breaks_a_sentence(filled[index], filled[index + 1])}
+    sure = {index for index in breaks if _breaks_a_sentence(filled[index], filled[index + 1])}
+    sure -= _unmarked_items(filled, sure)
     full = _full_lines(filled, breaks, sure)
     openers = {_shape(line) for index, line in enumerate(filled) if index - 1 not in full}
     wraps = sure | {index for index in full if not _opens_a_block(filled[index], filled[index + 1], openers)}
@@ -81,22 +90,32 @@ def _breaks_a_sentence(line: str, following: str) -> bool:
     body = _body(following)
     if not body or _MARK.match(body) or line.lstrip().startswith("#") or _is_quoted(following) > _is_quoted(line):
         return False
-    return bool(_DANGLING.search(line[-12:])) or (body[0].islower() and not _FINISHED.search(line[-5:]))
+    if _DANGLING.search(line[-12:]):
+        return not _OPENER.match(body)
+    is_answer = _QUESTION.match(line) and _ANSWER.match(body)
+    return body[0].islower() and not _FINISHED.search(line[-5:]) and not is_answer
 
 
-def _unmarked_items(lines: Sequence[str]) -> set[int]:
-    """The lines of paragraphs in lower case with no full stop, which are lists unless a line stops in mid-phrase."""
+def _unmarked_items(lines: Sequence[str], sure: set[int]) -> set[int]:
+    """Those of the `sure` breaks that part the items of a list in lower case, with no marks and no full stops."""
     items: set[int] = set()
-    run: list[int] = []
-    for index, line in enumerate([*lines, ""]):
-        if line and not line.endswith(":") and not line.startswith("#"):
-            run.append(index)
+    for first in sure.difference(index + 1 for index in sure):
+        last = first
+        while last in sure:
+            last += 1
+        run = lines[first : last + 1]
+        if _MARK.match(run[0].lstrip()) or any(_PROSE_PUNCTUATION.search(line) for line in run):
             continue
-        own = [lines[index].lstrip() for index in run]
-        if all(line[0].islower() and line[-1] not in ".," and not _DANGLING.search(line[-12:]) for line in own):
-            items.update(run)
-        run = []
+        if any(_DANGLING.search(line[-12:]) for line in run) or (run[0][0].isupper() and _FINISHED.search(run[-1])):
+            continue
+        width = max(map(len, run))
+        if width not in _WIDTHS or any(_with_next_word(*pair) <= width for pair in itertools.pairwise(run)):
+            items.update(range(first, last))
     return items
+
+
+def _with_next_word(line: str, following: str) -> int:
+    return len(line) + 1 + len(_body(following).partition(" ")[0])
 
 
 def _full_lines(lines: Sequence[str], breaks: Sequence[int], sure: set[int]) -> set[int]:
@@ -106,7 +125,7 @@ def _full_lines(lines: Sequence[str], breaks: Sequence[int], sure: set[int]) -> 
         return set()
     longest = _RAGGED * statistics.median(len(lines[index]) for index in wrapped)
     width = max(len(line) for line in lines if len(line) <= longest)
-    needed = {index: len(lines[index]) + 1 + len(_body(lines[index + 1]).partition(" ")[0]) for index in breaks}
+    needed = {index: _with_next_word(lines[index], lines[index + 1]) for index in breaks}
     overflows = sorted(needed[index] for index in wrapped)
     too_long = sum(len(line) > longest and " " in line.strip() for line in lines)
     if too_long > len(wrapped) or overflows[len(overflows) // 2] <= 0.95 * width:
@@ -142,9 +161,10 @@ _ANYWHERE = "|".join(
     [
         rf"[{_BULLETS}] ?[A-Za-z]{{2}}",
         r"(?<![->] )(?:[-–*+>]|&gt;) [A-Z][a-z]* [a-z]",
+        r"-[A-Z][a-z]+ [a-z]",
         r"##+ |[-=_*]{4}|(?<=\| )\|",  # a heading, a rule, a table's next row
         rf"(?<!Author )(?<!Our )(?<!Minor ){_SECTION}",
-        rf"(?<=[a-z]{{4}} )(?:\*\*)?[WQAC]{_NUMBER}[.:](?:\*\*)? [A-Z]",
+        rf"(?<=[a-z]{{4}} )(?:\*\*)?[WQAC]{_NUMBER}(?::(?:\*\*)? |\.(?:\*\*)? [A-Z])",
     ]
 )
 _LOST = (
@@ -156,7 +176,7 @@ _LOST = (
         rf"[.?!:](?<=[a-z)]{{2}}.)()(?=(?:[A-Z][a-z]+|I|A),? |{_SECTION}|{_ITEM} ?[A-Z]|[-*{_BULLETS}>] ?[A-Z])"
     ),
 )
-_NUMBERED = re.compile(r"(?<!\S)\(?(\d{1,2}|[a-z]|[ivx]{2,4})[.)] (?=[A-Z*\"“])")
+_NUMBERED = re.compile(r"(?<!\S)\(?(\d{1,2}|[a-z]|[ivx]{2,4})[.)] (?=(?P<capital>[A-Z*\"“])?)")
 _SUCCESSORS = {
     first: second
     for series in ([*map(str, range(1, 100))], "abcdefgh", "i ii iii iv v vi vii viii ix x".split())  # noqa: SIM905
@@ -196,7 +216,7 @@ def _before_next_numbers(masked: str) -> Iterator[tuple[int, int]]:
     for match in _NUMBERED.finditer(masked):
         start = match.start()
         if match[1] in (expected, "1", "a", "i") and not _REFERENCE.search(masked[max(start - 12, 0) : start]):
-            if match[1] == expected:
+            if match[1] == expected and match["capital"]:
                 yield start - 1, start
             expected = _SUCCESSORS.get(match[1])
 

@@ -23,6 +23,7 @@ _BRACKETS = {"\\(": "\\)", "\\[": "\\]"}
 # Markdown pairs any two dollar signs or backticks, and writers also use them for prices and as quotation marks.
 _PRICE = re.compile(r"\$ ?\d[\d,.]*+(?:[kKMB]\b)?+(?:[-–]\$\d|/[a-z]{3}|[.,;:?!)]*+(?:\n|\s+[A-Za-z]{2,}\b)|[.?!)]+\s)")
 _PROSE = re.compile(r"[a-z]{2}\)?[.?!]\s+(?:\S{1,8}\s)?[A-Z][a-z]*,? [a-z]{2,}\b")
+_WORDS = re.compile(r"[A-Za-z]{3} [a-z]{3}")
 _NEW_BLOCK = re.compile(r"\n\s*(?:\n|[-*•] [A-Z][a-z]|\W{0,2}[A-Z]?\d{1,2}[.):]\W{0,2}\s)")
 
 
@@ -65,6 +66,8 @@ def _is_verbatim(span: str) -> bool:
     if span.startswith(("$$", "\\[")):
         return not _PROSE.search(span)
     if span.startswith("`") and (span.startswith("```") or not span.strip("`") or "''" in span):
+        return False
+    if span[0] == "$" and span[1].isdigit() and "\\" not in span and _WORDS.search(span):
         return False
     return not (_NEW_BLOCK.search(span) or _PROSE.search(span))
 

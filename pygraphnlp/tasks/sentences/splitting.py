@@ -7,37 +7,33 @@ from typing import Any, NamedTuple
 
 from .edits import Edit, Edited
 from .latex import latex_to_markdown
-from .lines import is_label, restoring, unwrapping
+from .lines import OPENERS, is_label, restoring, unwrapping
 from .markdown import DISPLAYED, emphasis_marks, mask_verbatim, rigid_lines
 
 # Of one passage.
 MOST_SENTENCES = 2_000
 MOST_PADDED_CHARACTERS = 50_000_000
 
-_LINE_END = re.compile(r"\r\n?|[\v\f\x1c-\x1e\x85\u2028\u2029]")
+_ODD_SPACE = re.compile(r"(?P<line_end>\r\n?|[\v\f\x1c-\x1e\x85\u2028\u2029])|[^\S \t\n]")
 _CLOSING_MARKS = re.compile(r"(?<=[.?!])[*_”’\"]{1,3}(?!\S)")
-_OPENERS = (
-    "We|The|This|These|That|It|In|I|Our|There|However|Also|As|For|If|Please|Thank|Thanks|To|How|What|Why|Is|Are|Can"
-    "|Could|Would|Do|Does|Moreover|Furthermore|Thus|Therefore|Note|But|While|When|Although|They|You|No|Yes|See"
-)
 _ABBREVIATION = re.compile(
     r"\b(?=[A-Za-z]{1,7}+\.)(?:"
     # These never end a sentence,
     r"(?:[Ee]\.g|[Ii]\.e|[Cc]\.?f|vs|viz|w\.r\.t|a\.k\.a|s\.t|Dr|Prof)\."
     # these do before a word that opens one,
     rf"|\b(?:al|approx|resp|incl|esp|(?:[A-Za-z]\.)+[a-z]|(?:[A-Z]\.)+[A-Z])\."
-    rf"(?!\s+\W{{0,3}}(?:(?:{_OPENERS})\b|\w?\d\d?[.):]\W{{0,2}}\s))"
+    rf"(?!\s+\W{{0,3}}(?:(?:{OPENERS})\b|\w?\d\d?[.):]\W{{0,2}}\s))"
     # and these do unless a number, or a word in lower case, follows.
     r"|\b(?i:algo?|app|appx|assump|ch|chap|col|cor|def|defn|eq|eqn|ex|exp|fig|lem"
     r"|ln|l|nos?(?=\. \d+\b(?![.)]))|p|pp|pg|par|para"
     r"|prop|ref|rem|sec|sect|supp|suppl|tab|tbl|th|thm|vol)s?\."
     r"(?= ?(?:[\d(\[a-z]|[A-Z]\.?\d|[B-HJ-Z]\b|A[.,)]|[IVX]{2,}\b|[Xẋ]))"
-    r"|etc\.(?= ?[a-z,(]))"
+    r"|etc\.(?= ?[a-z,(])|(?:[A-Z][a-z]{1,3}|acc|avg|max|min|std)\.(?= [a-z]{2}))"
 )
 # Punkt takes every such letter for someone's initial.
 _LAST_LETTER = re.compile(
     rf"\b(?=[A-Z]|[a-z]\.)(?:(?:Appendi(?:x|ces)|Section|Table|Figure|Part|Assumption|Theorem|Lemma|Model) [A-Z]"
-    rf"|\b[A-Za-z](?=\.\W+(?:{_OPENERS})\b))"
+    rf"|\b[A-Za-z](?=\.\W+(?:{OPENERS})\b)|(?<= )[a-z](?=\. [A-Z]))"
     r"(?=\.)"
 )
 _MAY_END = re.compile(r"[.?!]\S*\s+\S")
@@ -97,7 +93,8 @@ def read_sentences(passage: str) -> Reading:
     Returns:
         Its sentences, and each in a form that wrapping and LaTeX have not touched.
     """
-    steps = [Edited(passage, (Edit(*match.span(), "\n") for match in _LINE_END.finditer(passage)))]
+    spaces = (Edit(*match.span(), "\n" if match["line_end"] else " ") for match in _ODD_SPACE.finditer(passage))
+    steps = [Edited(passage, spaces)]
     steps.append(Edited(steps[-1].text, unwrapping(steps[-1].text)))
     steps += latex_to_markdown(steps[-1].text)
     masked = _mask(steps[-1].text)
