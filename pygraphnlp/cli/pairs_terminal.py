@@ -5,15 +5,17 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..pairs.data.documents import Document, Span
 from ..pairs.metrics import Scores
-from ..pairs.prediction import Argument, Prediction
+from ..pairs.prediction import Prediction
 from .terminal import plain, score_table
 
 _STYLES = {"answered": "green", "deferred": "blue", "unanswered": "bold red", "unsure": "yellow"}
 
 
-def _cell(argument: Argument, source: str = "") -> Text:
-    return Text.assemble((f"[{source}{argument.span[0]}-{argument.span[1]}] ", "dim"), plain(argument.text))
+def _cell(document: Document, side: int, span: Span) -> Text:
+    source = "general " if side and document.is_general(span) else ""
+    return Text.assemble((f"[{source}{span[0]}-{span[1]}] ", "dim"), plain(document.passages[side].shown(span)))
 
 
 def print_prediction(prediction: Prediction) -> None:
@@ -29,9 +31,9 @@ def print_prediction(prediction: Prediction) -> None:
     table.add_column("Rebuttal", ratio=1, overflow="fold")
     for point in prediction.review:
         lines = [plain(point.label or ""), Text(point.status, _STYLES[point.status]), Text(f"{point.answered:.2f}")]
-        answers = [_cell(answer, "general " * document.is_general(answer.span)) for answer in prediction.answers(point)]
+        answers = [_cell(document, 1, answer.span) for answer in prediction.answers(point)]
         found = Text("\n\n").join(answers) or Text("No answer found", "dim")
-        table.add_row(Text("\n").join(filter(None, lines)), _cell(point), found)
+        table.add_row(Text("\n").join(filter(None, lines)), _cell(document, 0, point.span), found)
     Console().print(table)
 
 

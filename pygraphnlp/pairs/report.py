@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from markupsafe import Markup
 from torch import Tensor
 
 from ..tasks.pages import render_page
@@ -40,9 +39,10 @@ def _view(number: int, prediction: Prediction, graphs: Mapping[str, Tensor]) -> 
             "point": point,
             # A number of ours beside the reviewer's own would be taken for one of them.
             "label": point.label or ("Unnumbered" if has_labels else f"Point {place}"),
-            "html": _html(review, point),
+            "html": render_markdown(review.shown(point.span)),
             "answers": [
-                (_html(rebuttal, answer), document.is_general(answer.span)) for answer in prediction.answers(point)
+                (render_markdown(rebuttal.shown(answer.span)), document.is_general(answer.span))
+                for answer in prediction.answers(point)
             ],
         }
         for place, point in enumerate(prediction.review, start=1)
@@ -57,12 +57,6 @@ def _view(number: int, prediction: Prediction, graphs: Mapping[str, Tensor]) -> 
         "whole": [list(_stretches(review, prediction.review)), list(_stretches(rebuttal, paired))],
         "graphs": {name: _strongest_edges(weights) for name, weights in graphs.items() if weights.any()},
     }
-
-
-def _html(passage: Passage, argument: Argument) -> Markup:
-    first, last = argument.span
-    pieces = passage.markdown[first : last + 1] if passage.markdown else [argument.text]
-    return render_markdown("".join(pieces).strip())
 
 
 def _stretches(passage: Passage, arguments: Sequence[Argument]) -> Iterator[tuple[str | None, str]]:

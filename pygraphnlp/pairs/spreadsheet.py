@@ -24,13 +24,14 @@ def csv_rows(prediction: Prediction, number: int) -> str:
         Lines of CSV, to follow `HEADER`.
     """
     document = prediction.document
+    review, rebuttal = document.passages
     names = (number if document.id is None else document.id, document.submission, document.reviewer)
     rows: list[Iterable[object]] = []
     for point in prediction.review:
         answers = prediction.answers(point)
         note = "from the general response" if any(document.is_general(answer.span) for answer in answers) else ""
-        answer = "\n\n".join(answer.text for answer in answers)
-        rows.append((*names, point.label, point.status, point.answered, point.text, answer, note))
+        answer = "\n\n".join(rebuttal.shown(answer.span) for answer in answers)
+        rows.append((*names, point.label, point.status, point.answered, review.shown(point.span), answer, note))
     lines = io.StringIO()
     rows = rows or [(*names, *[""] * 5, prediction.summary)]
     csv.writer(lines, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_cell, row) for row in rows)

@@ -136,6 +136,12 @@ def test_an_interruption_keeps_what_was_finished(predict, tmp_path, capsys, name
     assert not (tmp_path / name).exists() and not (tmp_path / "out.html").exists()
 
 
+def test_the_table_shows_labels_and_statuses(predict, capsys):
+    predict(["a", "swapped"])
+    table = capsys.readouterr().out
+    assert table.index("R2: 1 of 2") < table.index("W1") < table.index("unanswered") < table.index("files are swapped")
+
+
 def test_a_document_that_cannot_be_judged(predict, tmp_path):
     with pytest.raises(SystemExit, match="the files are swapped"):
         predict(["swapped"], "--output", "out.jsonl", "--html", "out.html")

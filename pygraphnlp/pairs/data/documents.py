@@ -92,6 +92,10 @@ class Passage:
         ends = [sentence.end for sentence in self.sentences]
         return [self.text[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
+    def shown(self, span: Span) -> str:
+        """A span's sentences for people to read: Markdown, unwrapped and with no LaTeX commands."""
+        return "".join((self.markdown or self.pieces())[span[0] : span[1] + 1]).strip()
+
     def offsets(self, span: Span) -> tuple[int, int]:
         """Where a span of sentences starts and ends in `text`."""
         return self.sentences[span[0]].start, self.sentences[span[1]].end
