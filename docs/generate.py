@@ -21,6 +21,8 @@ ROOT = Path(__file__).resolve().parents[1]
 REFERENCE = ROOT / "docs" / "api.md"
 STUB = ROOT / "pygraphnlp" / "_core.pyi"
 ORDER = ("ops", "nn", "rouge", "hf", "pairs", "discourse", "reference")
+# Public, but kept out of `__all__` so that `import *` needs no peer.
+OPTIONAL_NAMES = {"rouge": ["ROUGEScore"]}
 LINE_LENGTH = 120
 
 # Methods that torch, PyTorch Geometric or transformers call, and document.
@@ -48,7 +50,7 @@ def _package() -> Any:
 
 
 def _exports(module: Any) -> Iterator[tuple[str, Any]]:
-    for name in map(str, module.exports or ()):
+    for name in [*map(str, module.exports or ()), *OPTIONAL_NAMES.get(module.name, ())]:
         member = module.members[name]
         if not member.is_module:
             yield f"{module.path}.{name}", member.final_target if member.is_alias else member

@@ -14,7 +14,7 @@ from torch import Tensor
 from . import _torch
 
 try:
-    core = importlib.import_module("pygraphnlp._core")
+    import pygraphnlp._core as core
 except ModuleNotFoundError as error:
     raise ImportError(
         f"{Path(__file__).parents[1]} has no compiled core for this Python. Run `pip install -e .` in the clone, or, "
