@@ -3,6 +3,9 @@
 import importlib
 
 import pytest
+import torch
+
+needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 
 
 def import_peer(name):
