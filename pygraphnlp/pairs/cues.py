@@ -31,6 +31,8 @@ _ENDINGS = (":", "?", ".", '"')
 
 LAYOUT_CUES = 21 + len(_OPENINGS) + len(_ENDINGS)
 OVERLAP_CUES = 14
+BIGRAM_PRECISION = 2
+"""The overlap cue that is the share of a rebuttal sentence's bigrams that the review's sentence has."""
 
 
 def paragraphs(passage: Sequence[Clean]) -> Tensor:

@@ -9,6 +9,7 @@ from torch.nn.functional import normalize
 from ..tasks.devices import autocast
 from . import similarity
 from .config import Config
+from .cues import OVERLAP_CUES
 from .data.batches import Batch, Example
 from .data.documents import Document
 from .data.queries import GraphNodes, Queries
@@ -106,7 +107,9 @@ class Ensemble(nn.Module):
             sentence_cues = torch.cat([sentence_cues, similarity.coherence(batch, vectors)], 1)
         if config.cross_evidence:
             cosines = similarity.across_sides(batch, vectors, config)
-            table_cues = torch.cat([batch.overlap, cosines], 3) * batch.cells[..., None]
+            # Those of `structure_cues` come last, so that a model that had none can be continued with them.
+            overlap, correspondence = batch.overlap.tensor_split([OVERLAP_CUES], 3)
+            table_cues = torch.cat([overlap, cosines, correspondence], 3) * batch.cells[..., None]
         if self.rot is not None:
             rot = batch.padded(self._cached("rot", batch.examples))
         elif self.weighs_words:

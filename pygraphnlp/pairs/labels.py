@@ -1,8 +1,9 @@
-"""What the writers' own labels settle, whatever the network makes of the words."""
+"""What the writers' own labels and quotations settle, whatever the network makes of the words."""
 
 import itertools
 from collections.abc import Collection, Iterable, Sequence
 
+from .cues import BIGRAM_PRECISION
 from .data.batches import Example
 from .data.documents import Pair, Span
 from .data.outline import SECTION_LETTERS, Entry
@@ -10,6 +11,7 @@ from .data.phrases import is_pointer, is_stock
 
 _PRAISE = ("summary", "strengths")
 _AFTER_PRAISE = ("strengths", "mixed", *SECTION_LETTERS)
+_LEAST_QUOTED = 0.85
 
 
 def sentences_of(span: Span) -> range:
@@ -88,7 +90,10 @@ def _says_nothing_itself(text: str) -> bool:
 
 
 def apply_to_spans(example: Example, points: Sequence[Span], answers: Sequence[Span]) -> tuple[list[Span], list[Span]]:
-    """Makes each listed weakness and question a point of its own, and each reply to a label an answer of its own."""
+    """Makes each listed weakness and question a point of its own, and each reply to a label an answer of its own.
+
+    What only repeats the review is no answer.
+    """
     review, rebuttal = example.outlines
     paragraphs = example.paragraphs.tolist()
     starts = [
@@ -107,7 +112,15 @@ def apply_to_spans(example: Example, points: Sequence[Span], answers: Sequence[S
     replies = _items(rebuttal, paragraphs[len(review) :], starts)
     terse = [item for item in replies if _says_nothing_itself(text_of(rebuttal, item))]
     cuts = {index for index in starts if rebuttal[index].names} | {first for first, _ in terse}
-    return points, _with_missing(_split(answers, cuts), terse)
+    if example.document.general is not None:
+        cuts.add(example.document.general)
+    repeats = (example.overlap[..., BIGRAM_PRECISION].amax(0) > _LEAST_QUOTED).tolist()
+    answers = [
+        answer
+        for answer in _with_missing(_split(answers, cuts), terse)
+        if any(rebuttal[index].words and not repeats[index] for index in sentences_of(answer))
+    ]
+    return points, answers
 
 
 def pairs_by_label(

@@ -33,6 +33,7 @@ class Point(Argument):
     """An argument of a review.
 
     Attributes:
+        span, text, start, end, score: As in `Argument`.
         status: "answered"; "deferred" if the reply only points elsewhere; "unanswered"; or "unsure".
         answered: The probability that it was answered.
         label: The reviewer's own, such as "W1" or "2", if there is one.

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from ..tasks import encoders, model_folder
 from ..tasks.training import Trainer
 from .config import Config
@@ -19,8 +21,13 @@ from .rot import FirstLayer, RougePretraining, sample_pairs
 
 _DOCUMENTS_FOR_SCALE = 128
 _ROT_BATCH_SIZE = 64
-_CONTINUING = {"learning_rate": 1e-3, "weight_decay": 0.01}
+_CONTINUING = {"epochs": 5, "learning_rate": 1e-3, "weight_decay": 0.01}
 """A model that continues has much to lose, and often little data."""
+_FIXED = (
+    *("encoder", "encode_per_query", "rot", "rot_encoder", "rot_weights", "word_graph", "topic_graph", "layout_cues"),
+    *("cross_evidence", "members", "hidden", "pairing_hidden", "topics", "vocabulary", "gcn_layers"),
+)
+_ADDABLE = ("structure_cues", "mine_alone", "content_graphs")
 
 
 def _fingerprint(documents: Sequence[Document]) -> str:
@@ -58,23 +65,21 @@ def _choose_config(
     return Config.of(preset, settings)
 
 
-def _continued(start: Ensemble, config: Config, folder: Path) -> Ensemble:
-    """`start` under `config`, which may change how it is trained and decoded, but not what its weights mean."""
+def _continued(start: Ensemble, config: Config) -> Ensemble:
+    """`start` under `config`. What that adds has weights of 0, so the model begins as it was."""
+    before = start.config
+    fixed = [*_FIXED, *(name for name in _ADDABLE if getattr(before, name))]
+    fixed += ["encoder_tuning"] * (before.encoder_tuning != "frozen")
+    for name in fixed:
+        if getattr(config, name) != getattr(before, name):
+            raise ValueError(f"a model that continues keeps its {name}={getattr(before, name)}: or train a new one")
     with encoders.pinned(encoders.pins_of(start)):
         model = Ensemble(config, start.vocabulary)
-    own, expected = model_folder.own_weights(start), model.state_dict()
-    added = {name for name in model_folder.own_weights(model).keys() - own.keys() if not name.startswith("encoder.")}
-    changed = [
-        name
-        for name in ("encoder", "rot_encoder", "vocabulary")
-        if getattr(config, name) != getattr(start.config, name)
-    ]
-    changed += [name for name, tensor in own.items() if name not in expected or expected[name].shape != tensor.shape]
-    if changed := [*changed, *sorted(added)]:
-        raise ValueError(
-            f"these settings change {changed[0]} of the model in {folder}: drop them, or train a new model"
-        )
-    model.load_state_dict(own, strict=False)
+    for parameter in model.members.parameters():  # type: ignore[attr-defined]
+        nn.init.zeros_(parameter)
+    weights = model.state_dict()
+    for name, tensor in model_folder.own_weights(start).items():
+        weights[name][tuple(map(slice, tensor.shape))] = tensor
     return model
 
 
@@ -127,7 +132,7 @@ def train(
     identity = [_fingerprint(documents), _fingerprint(dev)]
     if start is not None:
         identity.append(hashlib.sha256(Path(start_from or "", model_folder.CONFIG).read_bytes()).hexdigest())
-        model = _continued(start, config, Path(start_from or ""))
+        model = _continued(start, config)
     trainer = Trainer(Path(output), config, identity, resume, overwrite, device)
     if start is None:
         texts = [passage.text for document in documents for passage in document.passages]

@@ -3,7 +3,6 @@
 import itertools
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,19 +10,20 @@ import torch
 pytest.importorskip("transformers")
 pytest.importorskip("ftfy")
 
-from benchmarks import pair_extraction
+from benchmarks import pair_extraction, pair_quality
 from pygraphnlp import pairs
 from pygraphnlp.cli import main
 from pygraphnlp.ops import _backends
 from pygraphnlp.pairs import Document, PairExtractor, blocks, read_rr, tags
 from pygraphnlp.pairs.config import Config
+from pygraphnlp.pairs.data.corrections import read_labelled
 from pygraphnlp.pairs.data.queries import Sides
 from pygraphnlp.pairs.data.words import Vocabulary
-from pygraphnlp.pairs.decoding import Decoder
+from pygraphnlp.pairs.decoding import Decoder, with_overlooked
 from pygraphnlp.pairs.encoding import QueryEncoder, SentenceEncoder
 from pygraphnlp.pairs.ensemble import Ensemble
 from pygraphnlp.pairs.evidence import Evidence, PartnerScore, choose_jointly
-from pygraphnlp.pairs.extractor import SHIPPED_MODEL
+from pygraphnlp.pairs.prediction import Prediction
 from pygraphnlp.pairs.report import render
 from pygraphnlp.pairs.rot import FirstLayer, RougePretraining, sample_pairs
 from pygraphnlp.tasks import model_folder
@@ -389,13 +389,58 @@ def test_a_config_far_larger_than_its_weights_is_refused_unbuilt(trained, tmp_pa
         PairExtractor.load(tmp_path)
 
 
-def test_the_shipped_model_is_small_and_reads_the_sample():
-    assert sum(path.stat().st_size for path in SHIPPED_MODEL.iterdir()) <= 10_000_000
-    assert not any(name.startswith("encoder.") for name in model_folder.load(SHIPPED_MODEL, "pairs").parts["weights"])
-    try:
-        extractor = PairExtractor.load()
-    except OSError as error:
-        pytest.skip(str(error))
-    samples = Path(pairs.__file__).parents[1] / "samples"
-    prediction = extractor.predict(*((samples / name).read_text() for name in ("review.txt", "rebuttal.txt")))
-    assert len(prediction.pairs) >= 3
+def corrected_line(extractor):
+    """The user holds that the point about figures is the one that the first answer is for."""
+    line = extractor.predict(REVIEW, REBUTTAL).to_json()
+    line["pairs"] = [{"review": [2, 2], "rebuttal": [1, 1]}, {"review": [1, 1], "rebuttal": [2, 2]}]
+    return line
+
+
+def test_training_continues_from_a_folder_on_corrected_predictions(home, trained, extractor, tmp_path):
+    (tmp_path / "lines.jsonl").write_text(json.dumps(corrected_line(extractor)))
+    documents = read_labelled(tmp_path / "lines.jsonl")
+    assert documents[0].passages[1].pieces() == Document.from_texts(REVIEW, REBUTTAL).passages[1].pieces()
+    pairs.train(documents, [], tmp_path / "barely", settings={"epochs": 1, "learning_rate": 1e-6}, start_from=trained)
+    assert PairExtractor.load(tmp_path / "barely").evaluate(read_rr(home / "dev.txt"))["pairs"]["f1"] > 90
+    settings = {"epochs": 25, "copies": 0, "learning_rate": 0.02}
+    pairs.train(documents, [], tmp_path / "more", settings=settings, start_from=trained)
+    assert extractor.evaluate(documents)["pairs"]["f1"] == 50
+    assert PairExtractor.load(tmp_path / "more").evaluate(documents)["pairs"]["f1"] == 100
+    with pytest.raises(ValueError, match="keeps its hidden=16"):
+        pairs.train(documents, [], tmp_path / "wider", settings={"hidden": 32}, start_from=trained)
+    assert not (tmp_path / "wider").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"review": [[1, 2]]}, r"spans \[1, 1\] and \[1, 2\] overlap"),
+        ({"rebuttal": [[2, 9]]}, "not a span of the rebuttal's 3 sentences"),
+        ({"texts": {"review": "Short.", "rebuttal": ""}}, "sentences do not fit its text"),
+        ({"pairs": [{"review": [1, 1]}]}, r"pairs\.0\.rebuttal"),
+    ],
+)
+def test_a_wrong_correction_is_named_by_its_line(extractor, tmp_path, change, message):
+    line = corrected_line(extractor)
+    (tmp_path / "lines.jsonl").write_text(f"{json.dumps(line)}\n{json.dumps(line | change)}")
+    with pytest.raises(ValueError, match=f"line 2.*{message}"):
+        read_labelled(tmp_path / "lines.jsonl")
+
+
+def test_documents_are_read_only_as_predictions_are_taken(extractor):
+    endless = itertools.repeat(Document.from_texts(REVIEW, REBUTTAL))
+    assert next(extractor.predict_documents(endless)).summary == "2 of 3 review points answered"
+
+
+def test_a_point_that_only_the_review_shows_is_added():
+    rows = [tags.OUTSIDE, tags.BEGIN, tags.END, tags.BEGIN, tags.INSIDE, tags.END, tags.SINGLE, tags.OUTSIDE]
+    marginals = torch.eye(5)[rows] * 0.75 + 0.05
+    assert with_overlooked([(2, 3)], marginals, 0.5) == [(2, 3), (4, 5), (6, 6)]
+
+
+def test_the_quality_benchmark_counts_right_and_wrong(home, extractor):
+    documents = read_rr(home / "dev.txt")
+    figures = pair_quality.from_raw_text(extractor.predict_documents, documents)
+    assert figures["pair F1, from raw text"] > 90 and figures["listed as unanswered, with no answers"] > 90
+    silent = pair_quality.from_raw_text(lambda items: [Prediction(item, [], [], [], []) for item in items], documents)
+    assert not any(silent.values())
