@@ -1,4 +1,5 @@
 // out[i] = bias + sum over the edges e into i of weights[e] * h[neighbours[e]], for a graph in compressed rows.
+// A crowded graph comes in several passes, each over the sources of one block, whose rows then stay in the cache.
 #include "graph/aggregate.h"
 #include "graph/huge_pages.h"
 #include "graph/neighbours.h"
@@ -12,11 +13,13 @@ struct SparseProduct {
   const T *weights, *h, *bias;
   T* out;
   int64_t sources, edges, channels;
+  bool adds = false;  // to an earlier pass's result
 
   // `Vectors` vectors of channels, from `first`, for the rows [begin, end).
   template <int Vectors, bool Prefetches>
   __attribute__((noinline)) void sum_rows(int64_t begin, int64_t end, int64_t first) const {
-    constexpr int kLine = 64 / sizeof(T), kLines = ceil_div(Vectors * kLanes<T>, kLine), kAhead = 8 + 24 / kLines;
+    constexpr int kLine = 64 / sizeof(T), kLines = ceil_div(Vectors * kLanes<T>, kLine), kAhead = 8 + 40 / kLines;
+    constexpr int kToSecondLevel = 2;  // which has room for more misses than the first
     // A narrow row's additions would wait for one another, so alternate edges go to sums of their own.
     constexpr int kChains = Vectors <= 2 ? 2 : 1;
     const int64_t last_count = std::min<int64_t>(channels - first - (Vectors - 1) * kLanes<T>, kLanes<T>);
@@ -33,10 +36,12 @@ struct SparseProduct {
       if constexpr (Prefetches) {
         const uintptr_t row =
             uintptr_t(columns) + uint32_t(other[std::min(edge + kAhead, last_ahead)]) * stride * sizeof(T);
-        unroll<kLines>([&](auto line)
-                           PGN_INLINE_LAMBDA { __builtin_prefetch(reinterpret_cast<void*>(row + line * 64)); });
+        unroll<kLines>([&](auto line) PGN_INLINE_LAMBDA {
+          __builtin_prefetch(reinterpret_cast<void*>(row + line * 64), 0, kToSecondLevel);
+        });
         if (stride % kLine)
-          __builtin_prefetch(reinterpret_cast<void*>(row + ((Vectors - 1) * kLanes<T> + last_count - 1) * sizeof(T)));
+          __builtin_prefetch(reinterpret_cast<void*>(row + ((Vectors - 1) * kLanes<T> + last_count - 1) * sizeof(T)), 0,
+                             kToSecondLevel);
       }
       const Vec<T> factor = splat(weight[edge]);
       const T* const row = columns + source * stride;
@@ -56,7 +61,7 @@ struct SparseProduct {
         for (; edge < run_end; ++edge) add_edge(sums, edge);
       });
       T* const to = out + row * stride + first;
-      const T* const shift = bias;
+      const T* const shift = adds ? to - first : bias;
       unroll<Vectors>([&](auto v) PGN_INLINE_LAMBDA {
         const int64_t at = v * kLanes<T>, count = count_of(v);
         store(to + at, shift ? total[v] + load(shift + first + at, count) : total[v], count);
@@ -64,21 +69,22 @@ struct SparseProduct {
     }
   }
 
-  void sum(int64_t targets) const {
+  void sum(int64_t targets, int64_t passes) const {
     constexpr int kMostVectors = 8;
     constexpr int64_t kCachedBytes = 1 << 20;
-    const bool prefetches = sources * channels * int64_t{sizeof(T)} > kCachedBytes;
+    const bool prefetches = sources / passes * channels * int64_t{sizeof(T)} > kCachedBytes;
     // Threads share out edges and rows alike, so that a few long lists do not fall to one of them.
     const auto row_at = [&](int64_t work) {
       int64_t low = 0, high = targets;
       while (low < high) {
         const int64_t middle = (low + high) / 2;
-        if (offsets[middle] + middle < work) low = middle + 1;
+        if (int64_t{offsets[middle]} - offsets[0] + middle < work) low = middle + 1;
         else high = middle;
       }
       return low;
     };
-    parallel_for(edges + targets, 3 + channels / 12, [&](int64_t first_work, int64_t end_work) {
+    const int64_t listed = std::clamp<int64_t>(int64_t{offsets[targets]} - offsets[0], 0, edges);
+    parallel_for(listed + targets, 3 + channels / 12, [&](int64_t first_work, int64_t end_work) {
       const int64_t begin = row_at(first_work), end = row_at(end_work);
       for (int64_t first = 0; first < channels; first += kMostVectors * kLanes<T>)
         with_constant<kMostVectors>(ceil_div(channels - first, kLanes<T>), [&](auto vectors) {
@@ -94,17 +100,20 @@ struct SparseProduct {
 template <>
 void gcn_prepared<kIsa>(Array h, Array bias, Array index, Array weights, Array, Array, int64_t targets, Array out) {
   const int64_t batch = h.shape[0], channels = h.shape[2], edges = weights.shape[0];
-  require(h.rank == 3 && weights.rank == 1 && targets >= 0 && index.is({targets + 1 + edges}) &&
-          out.is({batch, targets, channels}) && bias.is_null_or({channels}));
+  require(h.rank == 3 && weights.rank == 1 && index.rank == 1 && out.is({batch, targets, channels}) &&
+          bias.is_null_or({channels}));
   if (!out) return;
+  const int64_t passes = (index.shape[0] - edges - 1) / targets;
+  require(passes > 0 && index.shape[0] == passes * targets + 1 + edges);
   with_float_type(h, [&]<class T>(T) {
-    const int32_t* const offsets = index.as<int32_t>();
+    const int32_t *const offsets = index.as<int32_t>(), *const neighbours = offsets + passes * targets + 1;
     prefer_huge_pages(out.data, batch * targets * channels * sizeof(T));
     for_each_graph(batch, (edges + targets) * (3 + channels / 12), [&](int64_t b) {
-      SparseProduct<T>{offsets,      offsets + targets + 1, weights.as<T>(), of_graph<T>(h, b),
-                       bias.as<T>(), of_graph<T>(out, b),   h.shape[1],      edges,
-                       channels}
-          .sum(targets);
+      SparseProduct<T> pass{offsets,           neighbours,   weights.as<T>(),
+                            of_graph<T>(h, b), bias.as<T>(), of_graph<T>(out, b),
+                            h.shape[1],        edges,        channels};
+      for (int64_t done = 0; done < passes; ++done, pass.offsets += targets, pass.adds = true)
+        pass.sum(targets, passes);
     });
   });
 }

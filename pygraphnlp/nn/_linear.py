@@ -10,6 +10,7 @@ from torch.nn.modules.lazy import LazyModuleMixin
 
 from ..ops import _torch
 from ..ops.projection import project
+from ..ops.sparse import multiply_sparse
 from ._pretrained import InitialisedOnLoad
 
 
@@ -67,6 +68,10 @@ class Linear(GlorotModule):
         if x.dtype != weight.dtype:
             check_dtype("x", x, weight)
         if x.layout != torch.strided:
+            if not torch.jit.is_scripting():
+                out = multiply_sparse(x, weight.T, self.bias)  # type: ignore[arg-type]
+                if out is not None:
+                    return out
             return torch.nn.functional.linear(x, weight, self.bias)  # type: ignore[arg-type]
         return project(x, weight, mask, self.bias)  # type: ignore[arg-type]
 

@@ -10,6 +10,7 @@ from ..ops import gcn_aggregate, gcn_aggregate_edges, layers
 from ..ops._checks import accumulator
 from ..ops._torch import parameter
 from ..ops.edges import SYMMETRIC, UNNORMALIZED, Graph, prepare_graph
+from ..ops.sparse import multiply_sparse
 from ._graph import DenseLayer, EdgeListLayer, is_matrix, message_counts
 from ._linear import make_linear, plain_weight, zeros
 
@@ -133,6 +134,12 @@ class GCNConv(EdgeListLayer):
         if x.dim() < 2:
             raise ValueError(f"x must have shape [..., N, F], got {list(x.shape)}")
         nodes, is_mean, bias = x.shape[-2], self.aggr == "mean", parameter(self, "bias")
+        h = None
+        if not (self.normalize or is_mean) and is_matrix(edge_index) and self.flow == "source_to_target":
+            h = self.lin(x)
+            out = multiply_sparse(edge_index, h, bias) if len(edge_index) == nodes else None
+            if out is not None:
+                return out
         edges, edge_weight = self._graph(edge_index, edge_weight, nodes)
         self_loop = self._self_loop(edge_weight)
         graph: Any = edges
@@ -140,14 +147,14 @@ class GCNConv(EdgeListLayer):
             graph, edge_weight = self._prepared(x, nodes, self_loop), None
         elif isinstance(edge_index, Graph):
             graph, edge_weight = edge_index, None if edge_weight is edge_index.edge_weight else edge_weight
-        weight = None if is_mean else plain_weight(self)
+        weight = None if is_mean or h is not None else plain_weight(self)
         if weight is not None:
             normalize = SYMMETRIC if self.normalize else UNNORMALIZED
             out = layers.edge_gcn(x, weight, bias, graph, edge_weight, self_loop, normalize)
             if out is not None:
                 return out
 
-        h = self.lin(x)
+        h = self.lin(x) if h is None else h
         out = gcn_aggregate_edges(
             h.flatten(0, -3) if h.dim() > 3 else h,
             graph,

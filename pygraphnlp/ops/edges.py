@@ -16,6 +16,9 @@ from ._library import Kernel, public_op
 UNNORMALIZED, SYMMETRIC, BY_ROWS = range(3)
 # Edges and nodes, as a prepared graph's offsets have 32 bits.
 MOST_PREPARED = 2**31 - 1
+# In sources. The CPU kernel takes them a block at a time if that lets the features stay in the second-level cache, and
+# still leaves each target enough edges in a pass to pay for loading its sum again.
+SHORTEST_BLOCK, LONGEST_BLOCK, EDGES_A_PASS = 4096, 20_000, 10
 
 
 @Kernel
@@ -90,10 +93,23 @@ def sorted_lists(edge_index: Tensor, graph: Graph | None, sources: int, targets:
     return sort_edges(edge_index, sources, targets, False), None
 
 
-def _compressed_rows(index: Tensor, weight: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
-    """The CPU kernel streams through 32-bit neighbours, with the weights in their order."""
-    positions_from = nodes + 1 + weight.shape[0]
+def compressed_rows(index: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """From `sort_edges`. The CPU kernel streams through 32-bit neighbours, with the weights in their order."""
+    positions_from = index.shape[0] - weight.shape[0]
     return index[:positions_from].int(), weight.index_select(0, index[positions_from:])
+
+
+def _in_blocks(edge_index: Tensor, index: Tensor, sources: int, targets: int) -> Tensor:
+    """`index`, or, if the lists are long enough to be cut, one with a row for each target in each block of sources."""
+    if type(sources) is not int or type(targets) is not int or type(edge_index.shape[1]) is not int:
+        return index
+    blocks = min(sources // SHORTEST_BLOCK, edge_index.shape[1] // (EDGES_A_PASS * targets + 1))
+    if blocks < 2 or sources > blocks * LONGEST_BLOCK:
+        return index
+    source, target = edge_index
+    return sort_edges(
+        torch.stack([source, source * blocks // sources * targets + target]), sources, blocks * targets, False
+    )
 
 
 @public_op
@@ -125,7 +141,10 @@ def prepare_edges(
     fixed = weight.detach()
     lists = [by_target, fixed, by_source, fixed]
     if backend.module is core:
-        lists = [*_compressed_rows(by_target, fixed, targets), *_compressed_rows(by_source, fixed, sources)]
+        lists = [
+            *compressed_rows(_in_blocks(listed, by_target, sources, targets), fixed),
+            *compressed_rows(_in_blocks(listed.flip(0), by_source, targets, sources), fixed),
+        ]
     return [listed, weight, by_target, by_source, *lists]
 
 

@@ -65,6 +65,32 @@ def test_two_sets_of_nodes(device, sources, targets, edges, channels):
     assert_same_as_the_list(through_graph, formula, arguments, device)
 
 
+@pytest.mark.cpu
+def test_a_crowded_graph_goes_a_block_of_sources_at_a_time(monkeypatch):
+    monkeypatch.setattr("pygraphnlp.ops.edges.SHORTEST_BLOCK", 7)
+
+    def through_graph(h, edge_index, bias):
+        graph = ops.prepare_graph(edge_index, 30)
+        assert len(graph.incoming[0]) == len(graph.outgoing[0]) == 4 * 30 + 1 + 2000
+        return ops.gcn_aggregate_edges(h, graph, bias=bias)
+
+    arguments = {"h": torch.randn(2, 30, 150), "edge_index": random_edges(30, 2000), "bias": torch.randn(150)}
+    assert_same_as_the_list(through_graph, reference.gcn_aggregate_edges, arguments, "cpu")
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+def test_sparse_features_and_a_sparse_matrix(device, layout):
+    layer = GCNConv(7, 3, normalize=False).to(device)
+    torch.nn.init.normal_(layer.bias)
+    x, adj = random_adjacency(9, 7).to(device), random_adjacency(9, 9).to(device)
+    outs = (
+        layer(x.to_sparse(layout=layout), adj.to_sparse(layout=layout)).relu_(),
+        (adj @ x @ layer.lin.weight.T + layer.bias).relu(),
+    )
+    torch.testing.assert_close(*[(out, torch.autograd.grad(out.sin().sum(), list(layer.parameters()))) for out in outs])
+
+
 def test_gat(kernel_device):
     def through_graph(h, edge_index, **others):
         return ops.gat_aggregate_edges(h, ops.prepare_graph(edge_index, 9), **others, self_loops=True)

@@ -2,6 +2,7 @@
 
 import importlib.util
 import pkgutil
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -76,3 +77,9 @@ ours, theirs = (torch.autograd.grad(module.crf_marginals(*scores).sin().sum(), x
 torch.testing.assert_close(ours, theirs)
 """
     subprocess.run([sys.executable, "-c", HIDE + script], cwd=ROOT, check=True)
+
+
+def test_no_other_module_names_one():
+    private = re.compile(r"\b(torch|forward_ad|profiler)(\.\w+)*\._[A-Za-z]|\._(forward|backward)_\w*hooks|\._schema")
+    sources = [*(ROOT / "pygraphnlp").rglob("*.py"), *(ROOT / "kernels").rglob("*.py")]
+    assert [path.name for path in sources if private.search(path.read_text())] == ["_torch.py"]
