@@ -55,6 +55,12 @@ def all_cases(families: Sequence[str], setting: Setting, condition: Condition | 
     for family in families:
         try:
             module = importlib.import_module(f"{__package__}.{family}")
+        except (ImportError, AttributeError) as error:  # the latter from a peer written for an older torch
+            print(
+                f"Skipping {family}, as a peer does not import ({error}). If it is missing, {INSTALL}", file=sys.stderr
+            )
+            continue
+        try:
             if condition is None:
                 yield from ((family, case) for case in module.cases(setting))
             elif family in condition.families:

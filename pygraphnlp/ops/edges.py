@@ -53,6 +53,11 @@ class Graph:
         num_edges: How many edges were given.
         edge_index: `[2,E]`: those, followed by any new self-loops.
         edge_weight: `[E]`, after any normalising. A listed loop that a new one replaced weighs 0.
+        by_target, by_source, incoming, outgoing: The kernels' indices, whose layout may change.
+        sources, targets: How many nodes send and receive.
+        self_loop: The weight of the new loops, if there are any.
+        normalization: 0 for none, 1 for D^-1/2 A D^-1/2, and 2 for D^-1 A.
+        is_weighted: Whether it was given weights, loops or normalising.
     """
 
     num_nodes: int | tuple[int, int]
@@ -70,20 +75,22 @@ class Graph:
     normalization: int = field(repr=False)
     is_weighted: bool = field(repr=False)
 
-    def check(self, name: str, features: Tensor, nodes: int) -> None:
-        if nodes != self.sources:
-            raise ValueError(f"{name} has {nodes} nodes, but the graph was prepared for {self.sources}")
-        check_tensor("the prepared graph", self.edge_index, features)
 
-    def left_to_do(self, self_loop: float | None, normalization: int) -> tuple[float | None, int]:
-        """Of a call's options, those that preparing has not applied."""
-        if self.self_loop is None and not self.normalization:
-            return self_loop, normalization
-        if (self_loop is None and not normalization) or (
-            self_loop == self.self_loop and normalization == self.normalization
-        ):
-            return None, UNNORMALIZED
-        raise ValueError("the graph was prepared with other self-loops or another normalisation than this call's")
+def check_graph(graph: Graph, name: str, features: Tensor, nodes: int) -> None:
+    if nodes != graph.sources:
+        raise ValueError(f"{name} has {nodes} nodes, but the graph was prepared for {graph.sources}")
+    check_tensor("the prepared graph", graph.edge_index, features)
+
+
+def left_to_do(graph: Graph, self_loop: float | None, normalization: int) -> tuple[float | None, int]:
+    """Of a call's options, those that preparing has not applied."""
+    if graph.self_loop is None and not graph.normalization:
+        return self_loop, normalization
+    if (self_loop is None and not normalization) or (
+        self_loop == graph.self_loop and normalization == graph.normalization
+    ):
+        return None, UNNORMALIZED
+    raise ValueError("the graph was prepared with other self-loops or another normalisation than this call's")
 
 
 def sorted_lists(edge_index: Tensor, graph: Graph | None, sources: int, targets: int) -> tuple[Tensor, Tensor | None]:

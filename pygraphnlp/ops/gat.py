@@ -23,7 +23,7 @@ from ._checks import (
 )
 from ._graph import as_batch_mask, batch_with_adjacency
 from ._library import Kernel, any_bias, graph_forms, if_wanted, public_op, through_reference
-from .edges import Graph, as_edge_index, sort_edges, sorted_lists
+from .edges import Graph, as_edge_index, check_graph, sort_edges, sorted_lists
 
 
 def _forward_outputs(h: Tensor, targets: int) -> tuple[Tensor, Tensor]:
@@ -168,7 +168,7 @@ def _as_options(self_loops: bool, negative_slope: float, dropout: float) -> tupl
 
 
 def unweighted_edges(graph: Graph, name: str, features: Tensor, nodes: int) -> Tensor:
-    graph.check(name, features, nodes)
+    check_graph(graph, name, features, nodes)
     if graph.is_weighted:
         raise ValueError("GAT weighs edges itself: prepare its graph with no edge_weight, self_loop or normalising")
     return graph.edge_index

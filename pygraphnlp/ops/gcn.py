@@ -13,7 +13,17 @@ from ._backends import select
 from ._checks import accumulator, as_number, as_parameter, cast, check_float, check_rank, check_tensor
 from ._graph import as_batch_mask, batch_with_adjacency
 from ._library import Kernel, any_bias, graph_forms, if_wanted, needs_gradient, public_op, through_reference
-from .edges import BY_ROWS, SYMMETRIC, Graph, as_edge_index, as_normalization, sort_edges, sorted_lists
+from .edges import (
+    BY_ROWS,
+    SYMMETRIC,
+    Graph,
+    as_edge_index,
+    as_normalization,
+    check_graph,
+    left_to_do,
+    sort_edges,
+    sorted_lists,
+)
 
 # A kernel's `activation` is a position in this list. Each has a derivative that follows from its output.
 ACTIVATIONS = (None, "relu", "tanh", "sigmoid")
@@ -347,9 +357,9 @@ def _aggregate_graph(
     graph = edge_index
     check_float("h", h)
     check_rank("h", h, "BNC", "NC")
-    graph.check("h", h, h.shape[-2])
+    check_graph(graph, "h", h, h.shape[-2])
     self_loop, min_degree = _as_options(self_loop, min_degree, activation)
-    self_loop, normalization = graph.left_to_do(self_loop, as_normalization(normalize, row_normalize))
+    self_loop, normalization = left_to_do(graph, self_loop, as_normalization(normalize, row_normalize))
     if graph.is_weighted and edge_weight is not None:
         raise ValueError("edge_weight must be None, as the prepared graph has weights of its own")
     if graph.normalization and (mask is not None or min_degree):

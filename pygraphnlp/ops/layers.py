@@ -29,7 +29,7 @@ from ._torch import (
     is_tracing,
     quick_apply,
 )
-from .edges import Graph
+from .edges import Graph, left_to_do
 from .gcn import gradient_bound
 from .projection import KERNEL_DTYPES, SMALLEST_FOR_ONEDNN
 
@@ -373,7 +373,7 @@ def edge_gcn(
     if type(edges) is Graph:
         if not _graph_fits(edges, x.shape[0], device) or (edges.is_weighted and edge_weight is not None):
             return None
-        self_loop, normalize = edges.left_to_do(self_loop, normalize)
+        self_loop, normalize = left_to_do(edges, self_loop, normalize)
         weights = edges.edge_weight
         if self_loop is None and not normalize and edge_weight is None:
             fits = weights.dtype is route[2] and not weights.requires_grad

@@ -51,7 +51,14 @@ def gat_attention(
     dropout: float = 0.0,
     seed: Tensor | None = None,
 ) -> Tensor:
-    """`[B,N,N,H]`: the weight that each head of node i gives to node j."""
+    """The weights of `ops.gat_aggregate`, after dropout.
+
+    Args:
+        h, adj, att_src, att_dst, mask, self_loops, negative_slope, dropout, seed: As that op's.
+
+    Returns:
+        `[B,N,N,H]`: the weight that each head of node i gives to node j.
+    """
     h = zero_masked(h, mask, 2)
     edges = (adj != 0) | self_pairs(adj) if self_loops else adj != 0
     edges = allowed_pairs(adj, mask, mask, edges)[..., None]
@@ -97,7 +104,15 @@ def gat_attention_edges(
     edge_scores: Tensor | None = None,
     target_scores: Tensor | None = None,
 ) -> Tensor:
-    """`[B,E,H]`. With `self_loops`, the new loops follow the edges, and loops among the edges weigh 0."""
+    """The weights of `ops.gat_aggregate_edges`, after dropout.
+
+    Args:
+        h, edge_index, att_src, att_dst, mask, self_loops, negative_slope, dropout, seed: As that op's.
+        edge_scores, target_scores: Likewise.
+
+    Returns:
+        `[B,E,H]`. With `self_loops`, the new loops follow the edges, and loops among the edges weigh 0.
+    """
     h = zero_masked(h, mask, 2)
     source_scores = (h * att_src).sum(-1)
     if target_scores is None:
