@@ -20,7 +20,7 @@ from .case import Case, Setting
 from .conditions import CONDITIONS, Condition
 from .measure import Ceilings, Result, measure
 
-FAMILIES = ("crf", "adjacency", "knn", "topk", "gcn", "gat", "fixed_graph", "stacks", "rouge")
+FAMILIES = ("crf", "adjacency", "knn", "topk", "gcn", "gat", "rgcn", "fixed_graph", "stacks", "rouge")
 INSTALL = "run `pip install -e '.[bench]'`"
 PEERS = ("pytorch-crf", "torch-geometric", "rouge-score", "rouge-score-rs")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-NODES = ("adjacency", "knn", "topk", "gcn", "gat", "fixed_graph", "fusion")
+NODES = ("adjacency", "knn", "topk", "gcn", "gat", "rgcn", "fixed_graph", "fusion")
 TENSORS = ("crf", *NODES)
 FAMILIES = (*TENSORS, "rouge")
 # Each library reads these once, when it loads.
@@ -62,12 +62,12 @@ CONDITIONS = {
         Condition("1-node", batch=1, length=1),
         Condition("many-tiny", batch=300, length=3),
         Condition("1-to-many", ("adjacency", "topk"), batch=3, length=3001, rows=1),
-        Condition("narrow", ("adjacency", "knn", "gcn", "gat", "fusion"), width=12),
+        Condition("narrow", ("adjacency", "knn", "gcn", "gat", "rgcn", "fusion"), width=12),
         Condition("2-tags", ("crf",), tags=2),
         Condition("1000-tags", ("crf",), batch=3, length=11, tags=1000),
         Condition("padded", ("crf", "adjacency", "topk", "gcn", "gat", "rouge"), padded=True),
-        Condition("dense", ("topk", "gcn", "gat"), degree=48),
-        Condition("near-empty", ("topk", "gcn", "gat"), degree=0.05),
+        Condition("dense", ("topk", "gcn", "gat", "rgcn"), degree=48),
+        Condition("near-empty", ("topk", "gcn", "gat", "rgcn"), degree=0.05),
         Condition("bfloat16", TENSORS, dtype=torch.bfloat16),
         Condition("float64", TENSORS, dtype=torch.float64),
         Condition("transposed", transposed=True),

@@ -3,6 +3,7 @@
 #include "bindings/core.h"
 #include "graph/aggregate.h"
 #include "graph/layers.h"
+#include "graph/rgcn.h"
 
 void pgn::bind_graph(py::module_& module) {
   PGN_BIND_KERNEL(module, distances);
@@ -33,4 +34,6 @@ void pgn::bind_graph(py::module_& module) {
   PGN_BIND_KERNEL(module, dense_gat_layer_backward);
   PGN_BIND_KERNEL(module, edge_gat_layer);
   PGN_BIND_KERNEL(module, edge_gat_layer_backward);
+  PGN_BIND_KERNEL(module, rgcn_edges);
+  PGN_BIND_KERNEL(module, rgcn_edges_backward);
 }

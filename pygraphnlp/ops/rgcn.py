@@ -1,17 +1,85 @@
 """The relational GCN's step. It sums a node's neighbours under each relation, and projects only the sums that exist."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from ..reference import rgcn as reference
 from ..reference._graph import sum_by, take
-from ._backends import select
+from ._backends import core, select
 from ._checks import accumulator, as_indices, as_parameter, at_most, cast, check_float, check_rank, check_shape
-from ._library import public_op
+from ._library import Kernel, if_wanted, public_op, through_reference
 from ._torch import assert_async
 from .edges import as_edge_index
 from .gcn import gcn_aggregate_edges
+
+
+@Kernel
+def rgcn_edges(
+    x: Tensor,  # [N,I]
+    weight: Tensor,  # [R,I,O] or [R,K,I/K,O/K]
+    root: Tensor | None,  # [I,O]
+    bias: Tensor | None,  # [O]
+    edge_index: Tensor,
+    edge_type: Tensor,
+    targets: int,
+    mean: bool,
+) -> Tensor:
+    return x.new_empty(size=(targets, _width_out(weight)))
+
+
+@Kernel
+def rgcn_edges_backward(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    root: Tensor | None,
+    edge_index: Tensor,
+    edge_type: Tensor,
+    mean: bool,
+    for_x: bool,
+    for_weight: bool,
+    for_root: bool,
+    for_bias: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    return (
+        if_wanted(x, for_x, x.shape),
+        if_wanted(x, for_weight, weight.shape),
+        if_wanted(x, for_root, (x.shape[1], grad.shape[1])),
+        if_wanted(x, for_bias, grad.shape[1:]),
+    )
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:6])
+    ctx.mean = inputs[7]
+
+
+def _backward(ctx: Any, grad: Tensor) -> Any:
+    x, weight, root, bias, *edges = ctx.saved_tensors
+    needs = ctx.needs_input_grad[:4]
+    if torch.is_grad_enabled():  # a second derivative may follow
+        return through_reference(
+            lambda x, weight, *rest: reference.rgcn_aggregate(x, _blocked(weight), *rest, *edges, len(grad), ctx.mean),
+            (x, weight, root, bias),
+            needs,
+            grad,
+        )
+    return rgcn_edges_backward(grad.contiguous(), x, weight, root, *edges, ctx.mean, *needs)
+
+
+rgcn_edges.register_gradient(_save, _backward)
+
+
+def _blocked(weight: Tensor) -> Tensor:
+    return weight.unsqueeze(1) if weight.dim() == 3 else weight
+
+
+def _width_out(weight: Tensor) -> int:
+    shape = weight.shape
+    return shape[2] if len(shape) == 3 else shape[1] * shape[3]
 
 
 def as_typed_edges(edge_index: Tensor, edge_type: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
@@ -93,18 +161,21 @@ def rgcn_aggregate(
     check_rank("x", x, "NI")
     check_float("weight", weight, x)
     check_rank("weight", weight, "RIO", "RKIO")
-    blocked = weight.unsqueeze(1) if weight.dim() == 3 else weight
-    (sources, width_in), (relations, blocks, block_in, block_out) = x.shape, blocked.shape
-    if width_in != blocks * block_in or relations == 0:
+    (sources, width_in), shape, width = x.shape, weight.shape, _width_out(weight)
+    if width_in != (shape[1] if len(shape) == 3 else shape[1] * shape[2]) or shape[0] == 0:
         raise ValueError(f"x of shape {list(x.shape)} does not fit weight of shape {list(weight.shape)}")
     if root is not None and targets != sources:
         raise ValueError(f"root needs as many targets as x has rows, got {targets} and {sources}")
-    root = as_parameter("root", root, (width_in, blocks * block_out), x)
-    bias = as_parameter("bias", bias, (blocks * block_out,), x)
+    root = as_parameter("root", root, (width_in, width), x)
+    bias = as_parameter("bias", bias, (width,), x)
     edge_index, edge_type = as_typed_edges(edge_index, edge_type, x)
 
     backend = select("gcn", x)
-    check_ranges(edge_index, edge_type, sources, targets, relations)
+    if backend.module is core:
+        wide = backend.prepare(x), backend.prepare(weight)
+        return cast(rgcn_edges(*wide, root, bias, edge_index, edge_type, targets, bool(mean)), x.dtype)
+    check_ranges(edge_index, edge_type, sources, targets, shape[0])
+    blocked = _blocked(weight)
     if backend.is_reference:
         return reference.rgcn_aggregate(x, blocked, root, bias, edge_index, edge_type, targets, mean)
     return cast(

@@ -78,14 +78,14 @@ def test_the_bits_do_not_depend_on_the_threads():
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
-def test_derivatives_and_torch_func():
+def test_second_derivatives_and_torch_func():
     given = list(moved(arguments(4, 4, 7, 2, 2, 2, 2), "cpu", torch.float64).values())
     leaves = [each.requires_grad_() for each in given[:4]]
 
     def function(*leaves):
         return rgcn_aggregate(*leaves, *given[4:])
 
-    assert torch.autograd.gradcheck(function, leaves, fast_mode=True)
+    assert torch.autograd.gradgradcheck(function, leaves, fast_mode=True)
     gradient = torch.func.grad(lambda x: function(x, *leaves[1:]).sum())(leaves[0])
     torch.testing.assert_close(gradient, torch.autograd.grad(function(*leaves).sum(), leaves[0])[0])
 
