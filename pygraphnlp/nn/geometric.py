@@ -9,11 +9,13 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 from torch_geometric import nn as pyg
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import SparseTensor
 
-from ..ops._torch import has_hooks, submodule
+from ..ops._torch import has_hooks, is_tracing, submodule
+from ..ops.edges import SYMMETRIC, UNNORMALIZED, Graph
 from . import gat, gcn, rgcn
 from ._graph import MESSAGE_STEPS, is_matrix
 from ._linear import Linear, make_linear
@@ -104,6 +106,7 @@ class _WithMessagePassing:
             or self._has_replaced_step
             or _steps(cls) != cls._own_steps
             or isinstance(edge_index, SparseTensor)
+            or ((is_compiling() or is_tracing()) and torch.onnx.is_in_onnx_export())
         )
 
 
@@ -136,6 +139,11 @@ class GCNConv(_WithMessagePassing, gcn.GCNConv, pyg.GCNConv):
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         if not self._needs_messages(edge_index):
             return gcn.GCNConv.forward(self, x, edge_index, edge_weight)
+        if isinstance(edge_index, Graph):
+            wanted = self._self_loop(edge_index.edge_weight), SYMMETRIC if self.normalize else UNNORMALIZED
+            if edge_index.left_to_do(*wanted) == (None, UNNORMALIZED):
+                edge_weight = edge_index.edge_weight if edge_weight is None else edge_weight
+                return self._pass_messages(x, self._listed(edge_index), edge_weight)
         if not self.normalize or isinstance(x, (tuple, list)) or isinstance(edge_index, SparseTensor):
             return pyg.GCNConv.forward(self, x, edge_index, edge_weight)
 
@@ -149,10 +157,13 @@ class GCNConv(_WithMessagePassing, gcn.GCNConv, pyg.GCNConv):
         edge_index, edge_weight = gcn_norm(
             edge_index, edge_weight, nodes, improved, self.add_self_loops, self.flow, x.dtype
         )
-        out = self.propagate(edge_index, x=self.lin(x), edge_weight=edge_weight)
-        return out if self.bias is None else out + self.bias
+        return self._pass_messages(x, edge_index, edge_weight)
 
     forward.__doc__ = gcn.GCNConv.forward.__doc__
+
+    def _pass_messages(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None) -> Tensor:
+        out = self.propagate(edge_index, x=self.lin(x), edge_weight=edge_weight)
+        return out if self.bias is None else out + self.bias
 
 
 class GATConv(_WithMessagePassing, gat.GATConv, pyg.GATConv):
@@ -168,6 +179,8 @@ class GATConv(_WithMessagePassing, gat.GATConv, pyg.GATConv):
         return_attention_weights: bool | None = None,
     ) -> Any:
         if self._needs_messages(edge_index) or (self.flow != "source_to_target" and not isinstance(x, Tensor)):
+            if isinstance(edge_index, Graph):
+                edge_index, size = self._listed(edge_index), size or (edge_index.sources, edge_index.targets)
             return pyg.GATConv.forward(self, x, edge_index, edge_attr, size, return_attention_weights or None)
         return gat.GATConv.forward(self, x, edge_index, edge_attr, size, return_attention_weights)
 
@@ -186,6 +199,11 @@ class RGCNConv(_WithMessagePassing, rgcn.RGCNConv, pyg.RGCNConv):
         return rgcn.RGCNConv.forward(self, x, edge_index, edge_type)
 
     forward.__doc__ = rgcn.RGCNConv.forward.__doc__
+
+    def __prepare_scriptable__(self) -> torch.nn.Module:
+        twin = super().__prepare_scriptable__()
+        vars(twin).setdefault("_use_segment_matmul_heuristic_output", False)  # the peer's first call would set it
+        return twin
 
 
 class FastRGCNConv(RGCNConv, rgcn.FastRGCNConv, pyg.FastRGCNConv):

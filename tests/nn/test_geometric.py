@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import pygraphnlp
-from pygraphnlp import nn
+from pygraphnlp import nn, ops
 from pygraphnlp.nn import gat, gcn
 
 from ..support.graphs import random_edges
@@ -100,6 +100,29 @@ def test_a_hook_is_called_and_changes_nothing(name, options, register):
         torch.testing.assert_close(layer(*inputs), expected)
     torch.testing.assert_close(layer(*inputs), expected)
     assert calls == [1]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("GCNConv", {}), ("GCNConv", {"self_loop": 1.0, "normalize": True, "keep_loops": True}), ("GATConv", {})],
+    ids=str,
+)
+def test_a_hook_works_on_a_prepared_graph(name, options):
+    layer, (x, edges) = getattr(nn, name)(6, 4), inputs_for(name)
+    expected = 2 * layer(x, edges)
+    layer.register_message_forward_hook(lambda module, inputs, out: 2 * out)
+    torch.testing.assert_close(layer(x, ops.prepare_graph(edges, 9, **options)), expected)
+
+
+@pytest.mark.filterwarnings("ignore")
+@each_layer
+def test_onnx_export_takes_the_peer_s_code(name):
+    import_peer("onnx")
+    runtime, layer, (x, edges) = import_peer("onnxruntime"), getattr(nn, name)(6, 4).eval(), inputs_for(name)
+    program = torch.onnx.export(layer, (x, edges), input_names=["x", "edges"], opset_version=18, verbose=False)
+    session = runtime.InferenceSession(program.model_proto.SerializeToString())
+    (out,) = session.run(None, {"x": x.numpy(), "edges": edges.numpy()})
+    torch.testing.assert_close(torch.from_numpy(out), layer(x, edges))
 
 
 def test_a_hook_on_the_sparse_product_is_called():
