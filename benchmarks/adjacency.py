@@ -30,8 +30,8 @@ def torch_distances(x: Tensor, y: Tensor, metric: str) -> Tensor:
 
 
 def broadcast_distances(x: Tensor, y: Tensor, metric: str) -> Tensor:
-    """For torch.compile, which fuses it."""
-    return torch.linalg.vector_norm(x[:, :, None] - y[:, None], METRICS[metric]["p"], -1)
+    """L1 only, for torch.compile, which fuses it."""
+    return (x[:, :, None] - y[:, None]).abs().sum(-1)
 
 
 def faiss_distances(x: Tensor, y: Tensor, metric: str) -> Tensor:

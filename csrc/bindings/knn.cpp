@@ -40,8 +40,8 @@ DotProducts usable_dot_products() {
 
 void bind_knn(py::module_& module) {
   PGN_BIND_KERNEL(module, nearest);
-  PGN_BIND_KERNEL(module, nearest_distances);
-  PGN_BIND_KERNEL(module, nearest_distances_backward);
+  PGN_BIND_KERNEL(module, minmax_nearest);
+  PGN_BIND_KERNEL(module, minmax_nearest_backward);
   // For tests and benchmarks, which run what an older processor would. Both speak of DotProducts by number.
   module.def("dot_products", [] { return int(usable_dot_products()); });
   module.def("limit_dot_products", [](int fastest) { limit = DotProducts(fastest); });

@@ -102,7 +102,8 @@ void distances<kIsa>(Array x, Array y, int p, Array dist) {
   require(are_pairs(x, y, dist));
   if (!dist) return;
   for_each_point_set(x, y, p, [&]<class T>(const PointSets<T>& points, int64_t graph) {
-    points.measure(points.rows, points.columns, of_graph<T>(dist, graph), [](auto...) {});
+    points.measure(points.rows, points.columns, PairMask<T>{points.columns, nullptr, nullptr, nullptr},
+                   of_graph<T>(dist, graph), [](auto...) {});
   });
 }
 
@@ -136,7 +137,7 @@ void minmax<kIsa>(Array x, Array y, int p, Array mask, Array y_mask, Array edge_
     const int64_t used_rows = unpadded(pairs.row_mask, rows), used_columns = unpadded(pairs.column_mask, columns);
     Extremes<T> found;
     std::mutex merging;
-    points.measure(used_rows, used_columns, d, [&](int64_t row, int64_t height, int64_t column, int64_t length) {
+    points.measure(used_rows, used_columns, pairs, d, [&](int64_t row, int64_t height, int64_t column, int64_t length) {
       Extremes<T> own = find_extremes(d, pairs, row, height, column, length);
       // Only an edge mask can allow a pair's mirror image and not the pair.
       if (points.symmetric && pairs.edge_mask) own.merge(find_extremes(d, pairs, column, length, row, height));

@@ -2,9 +2,14 @@
 //   grad_x[i] = Σ_j weight[i][j] · direction(x[i], y[j]), and likewise for y,
 // where for a distance d with gradient g, the weight and direction are g and sign(x - y) for L1, g / d and x - y for
 // L2, and g and x̂ - ŷ for cosine, whose sum is then carried back through x̂ = x / |x|.
+//
+// Where it does not cancel, a distance comes from a form that saves an operation for each coordinate:
+//   Σ|x - y| = 2 Σmax(x, y) - Σx - Σy,   Σ(x - y)² = Σx² + Σy² - 2 x·y.
+// Any pair for which it does is measured again from its differences.
 #pragma once
 
 #include <atomic>
+#include <tuple>
 
 #include "common/tiles.h"
 #include "graph/metric.h"
@@ -31,6 +36,14 @@ struct AddAbsoluteDifference {
   }();
   PGN_INLINE Vec<T> operator()(Vec<T> sum, Vec<T> left, Vec<T> right, Vec<T>) const {
     return kVectorBytes > 16 ? sum + vabs(left - right) * one : sum + vabs(left - right);
+  }
+};
+
+struct AddLarger {
+  static constexpr bool kUsesOwn = false;
+  template <class V>
+  PGN_INLINE V operator()(V sum, V left, V right, V) const {
+    return sum + vmax(left, right);
   }
 };
 
@@ -111,9 +124,12 @@ class PointSets {
   }
 
   // Fills the first `used_rows` by `used_columns` of dist. Each thread calls done(row, height, column, length) on the
-  // strips that it has finished, mirror images aside.
+  // strips that it has finished, mirror images aside. Only pairs that `pairs` allows decide how that is done.
   template <class Done>
-  void measure(int64_t used_rows, int64_t used_columns, T* dist, Done&& done) const {
+  void measure(int64_t used_rows, int64_t used_columns, const PairMask<T>& pairs, T* dist, Done&& done) const {
+    const bool expands = suits_expansion(used_rows, used_columns, pairs);
+    const OwnSums of_x = expands ? own_sums(x, used_rows) : OwnSums{};
+    const OwnSums of_y = expands && !symmetric ? own_sums(y, used_columns) : OwnSums{};
     const TiledSum<T> sum{.left = {x, width},
                           .right = Matrix<T>{y, width}.transposed(),
                           .rows = used_rows,
@@ -122,22 +138,25 @@ class PointSets {
                           .out = dist,
                           .out_stride = columns,
                           .upper_only = symmetric};
-    const auto finish = [&](int64_t first_row, int64_t end_row, int64_t first_column, int64_t end_column) {
-      for (int64_t column = first_column; column < end_column; column += kLanes<T>) {
-        const int64_t length = std::min<int64_t>(kLanes<T>, end_column - column);
-        const int64_t end = symmetric ? std::min(end_row, column + length) : end_row;
-        for (int64_t row = first_row; row < end; row += kLanes<T>)
-          finish_block(dist, row, std::min<int64_t>(kLanes<T>, end - row), column, length);
-        done(first_row, end - first_row, column, length);
-      }
-    };
+    const auto finish = [&](int64_t first_row, int64_t end_row, int64_t first_column, int64_t end_column)
+                            __attribute__((noinline)) {
+                              for (int64_t column = first_column; column < end_column; column += kLanes<T>) {
+                                const int64_t length = std::min<int64_t>(kLanes<T>, end_column - column);
+                                const int64_t end = symmetric ? std::min(end_row, column + length) : end_row;
+                                for (int64_t row = first_row; row < end; row += kLanes<T>)
+                                  finish_block(dist, row, std::min<int64_t>(kLanes<T>, end - row), column, length, of_x,
+                                               symmetric ? of_x : of_y);
+                                done(first_row, end - first_row, column, length);
+                              }
+                            };
     const auto run = [&](auto step) {
       if (width < kLanes<T> || !are_few(used_rows, used_columns)) return sum_tiles(sum, step, finish);
       sum_pairs(sum, step);
       if (used_rows && used_columns) finish(0, used_rows, 0, used_columns);
     };
-    if (p == kL1) run(AddAbsoluteDifference<T>{});
-    else if (p == kL2) run(AddSquaredDifference{});
+    if (p == kL1 && expands) sum_tiles(sum, AddLarger{}, finish);
+    else if (p == kL1) run(AddAbsoluteDifference<T>{});
+    else if (p == kL2 && !expands) run(AddSquaredDifference{});
     else run(MultiplyAdd{});
   }
 
@@ -182,12 +201,57 @@ class PointSets {
     const Directions<T>* directions;
   };
 
+  // Partial sums of this many coordinates keep long rows accurate.
+  static constexpr int64_t kRun = 64 * kLanes<T>;
   // A sum of squares below this may have lost terms to underflow. That takes a coordinate below kTinyCoordinate: the
   // differences of larger ones are 0 or have squares above it.
   static constexpr T kTinySquare = sizeof(T) == 4 ? 0x1p-104 : 0x1p-960;
   static constexpr T kTinyCoordinate = sizeof(T) == 4 ? 0x1p-29 : 0x1p-428;
-  // Below this, 1 - x̂·ŷ has cancelled four bits.
-  static constexpr T kCloseCosine = 1.0 / 16;
+  // The share of its two points' sizes that an expanded form must keep, so as to lose only three bits.
+  static constexpr T kLeastShare = 1.0 / 8;
+
+  // For each point, Σx and Σ|x| for L1, and Σx² twice for L2. Both are null if the forms are not expanded.
+  struct OwnSums {
+    Buffer<T> terms, sizes;
+  };
+
+  std::pair<T, T> own_sum(const T* point) const {
+    Vec<T> terms{}, sizes{};
+    for (int64_t first = 0; first < width; first += kRun) {
+      Vec<T> run_terms{}, run_sizes{};
+      for_each_vector<T>(std::min(kRun, width - first), [&](int64_t at, int64_t count) PGN_INLINE_LAMBDA {
+        const Vec<T> values = load(point + first + at, count);
+        run_terms += p == kL1 ? values : values * values, run_sizes += vabs(values);
+      });
+      terms += run_terms, sizes += run_sizes;
+    }
+    const T term = sum_lanes(terms);
+    return {term, p == kL1 ? sum_lanes(sizes) : term};
+  }
+
+  OwnSums own_sums(const T* points, int64_t count) const {
+    OwnSums sums{Buffer<T>(count), Buffer<T>(count)};
+    parallel_for(count, width / 8 + 20, [&](int64_t begin, int64_t end) {
+      for (int64_t point = begin; point < end; ++point)
+        std::tie(sums.terms[point], sums.sizes[point]) = own_sum(points + point * width);
+    });
+    return sums;
+  }
+
+  // Whether the work is worth it, and a sample of pairs is far enough apart that few will need measuring again.
+  bool suits_expansion(int64_t used_rows, int64_t used_columns, const PairMask<T>& pairs) const {
+    constexpr int64_t kFromPoints = 24, kFromWidth = 48, kSamples = 5;
+    if (p == kCosine || std::min(used_rows, used_columns) < kFromPoints || width < kFromWidth) return false;
+    int votes = 0;
+    for (int64_t sample = 0; sample < kSamples; ++sample) {
+      const int64_t row = sample * used_rows / kSamples, column = (row + sample * sample + 1) % used_columns;
+      if (!pairs.allows(row, column, 1)[0]) continue;
+      const T sizes = own_sum(x + row * width).second + own_sum(y + column * width).second;
+      const T sum = sum_differences(row, column);
+      votes += sum >= 1.5 * kLeastShare * sizes && (sum > kTinySquare || sizes == 0) && sizes < kInfinity<T> ? 1 : -2;
+    }
+    return votes > 0;
+  }
 
   Directions<T> x_directions_, y_directions_;
   enum class Tiny { unknown, absent, present };
@@ -213,10 +277,9 @@ class PointSets {
   // Whether tiles would be mostly empty.
   static bool are_few(int64_t rows, int64_t columns) { return std::min(rows, columns) <= 2 || rows * columns <= 64; }
 
-  // One pair's sum, with a coordinate in each lane. Partial sums keep long rows accurate.
+  // One pair's sum, with a coordinate in each lane.
   template <class Step>
   PGN_INLINE T sum_pair(int64_t row, int64_t column, Step step) const {
-    constexpr int64_t kRun = 64 * kLanes<T>;
     Vec<T> total{};
     for (int64_t first = 0; first < width; first += kRun) {
       const T *a = x + row * width + first, *b = y + column * width + first;
@@ -261,29 +324,56 @@ class PointSets {
     });
   }
 
-  // Measures again, more carefully, the pairs from (row, column) on that `doubtful` has a bit for.
-  __attribute__((noinline)) void measure_again(T* dist, int64_t row, int64_t column, uint64_t doubtful) const {
-    for (; doubtful; doubtful &= doubtful - 1) {
-      const int64_t other = column + __builtin_ctzll(doubtful);
-      T& distance = dist[row * columns + other];
-      if (symmetric && row == other) distance = 0;
-      else if (p == kCosine) distance = sum_pair(row, other, AddSquaredDifference{}) / 2;
-      else if (distance > 1 || has_tiny_coordinates())
-        distance = l2_distance(x + row * width, y + other * width, width);
-    }
+  __attribute__((noinline)) T sum_differences(int64_t row, int64_t column) const {
+    return p == kL1 ? sum_pair(row, column, AddAbsoluteDifference<T>{}) : sum_pair(row, column, AddSquaredDifference{});
+  }
+
+  // A distance that its tile left in doubt. `sum` is that of its differences, or NaN if that is not known yet.
+  __attribute__((noinline)) T measure_again(int64_t row, int64_t column, T sum) const {
+    if (sum != sum) sum = sum_differences(row, column);
+    if (p != kL2) return p == kL1 ? sum : sum / 2;
+    const bool is_self = symmetric && row == column;
+    const bool out_of_range = sum == kInfinity<T> || (sum < kTinySquare && !is_self && has_tiny_coordinates());
+    return out_of_range ? T(l2_distance(x + row * width, y + column * width, width)) : std::sqrt(sum);
   }
 
   // Turns a block of sums into distances, and copies it to its mirror image.
-  __attribute__((noinline)) void finish_block(T* dist, int64_t row, int64_t height, int64_t column,
-                                              int64_t length) const {
+  __attribute__((noinline)) void finish_block(T* dist, int64_t row, int64_t height, int64_t column, int64_t length,
+                                              const OwnSums& of_x, const OwnSums& of_y) const {
     T *block = dist + row * columns + column, *mirror = dist + column * columns + row;
     const int64_t stride = columns;
-    for (int64_t r = 0; p != kL1 && r < height; ++r) {
-      const Vec<T> sums = load(block + r * stride, length, T(0.5));  // a filling that is never in doubt
-      store(block + r * stride, p == kL2 ? vsqrt(sums) : 1 - sums, length);
-      const uint64_t doubtful =
-          p == kL2 ? bits((sums < kTinySquare) | (sums == kInfinity<T>)) : bits(sums > 1 - kCloseCosine);
-      if (doubtful) measure_again(dist, row + r, column, doubtful);
+    const uint64_t inside = (uint64_t{1} << length) - 1;
+    const auto finish_rows = [&](auto finish_row) PGN_INLINE_LAMBDA {
+      for (int64_t r = 0; r < height; ++r) {
+        Vec<T> values = load(block + r * stride, length), known = splat(std::numeric_limits<T>::quiet_NaN());
+        uint64_t doubtful = bits(finish_row(row + r, values, known)) & inside;
+        store(block + r * stride, values, length);
+        for (; doubtful; doubtful &= doubtful - 1) {
+          const int lane = __builtin_ctzll(doubtful);
+          block[r * stride + lane] = measure_again(row + r, column + lane, known[lane]);
+        }
+      }
+    };
+    if (of_x.terms.data()) {
+      const Vec<T> terms = load(&of_y.terms[column], length), sizes = load(&of_y.sizes[column], length);
+      finish_rows([&](int64_t own, Vec<T>& values, Vec<T>& known) PGN_INLINE_LAMBDA {
+        const Vec<T> size = sizes + of_x.sizes[own], rest = 2 * values - (terms + of_x.terms[own]);
+        const Vec<T> sums = p == kL1 ? rest : -rest;
+        values = p == kL1 ? sums : vsqrt(vabs(sums));
+        const auto is_self = lane_numbers<T>() == IntLike<T>(symmetric ? own - column : -1);
+        known = ((size == 0) | (is_self & (size < kInfinity<T>))) ? Vec<T>{} : known;
+        return ~((sums >= vmax(kLeastShare * size, splat(kTinySquare))) & (sums < kInfinity<T>)&(size == size));
+      });
+    } else if (p == kL2) {
+      finish_rows([](int64_t, Vec<T>& values, Vec<T>& known) PGN_INLINE_LAMBDA {
+        known = values, values = vsqrt(values);
+        return (known < kTinySquare) | (known == kInfinity<T>);
+      });
+    } else if (p == kCosine) {
+      finish_rows([](int64_t, Vec<T>& values, Vec<T>&) PGN_INLINE_LAMBDA {
+        values = 1 - values;
+        return values < kLeastShare / 2;
+      });
     }
     if (symmetric && row < column)
       for_each_column(block, stride, height, length,

@@ -1,4 +1,5 @@
-// index[i] = the k columns j with the smallest (distance(x[i], y[j]), j), among those that i's graph allows.
+// index[i] = the k columns j with the smallest (distance(x[i], y[j]), j), among those that i's graph allows,
+// and weights = 1 - (distance - min) / (max - min), with min and max over all of that graph's allowed pairs.
 #include "graph/knn.h"
 
 #include <mutex>
@@ -110,10 +111,33 @@ struct SpareCopies {
   }
 };
 
+// Measures every pair, which for a few columns is less work than preparing a screen.
+constexpr size_t kFewColumns = 12;
+void search_few(const NeighbourProblem& problem, Graph graph, const Answers& answers) {
+  parallel_for(graph.rows.size(), graph.columns.size() * (problem.x.width / 4 + 30), [&](int64_t begin, int64_t end) {
+    for (const int64_t row : graph.rows.subspan(begin, end - begin)) {
+      Neighbour found[kFewColumns];
+      int64_t count = 0;
+      for (const int64_t column : graph.columns) {
+        if (!problem.allows(row, column)) continue;
+        const Neighbour next = Neighbour::at(problem.distance(row, column), column);
+        int64_t place = count++;
+        for (; place > 0 && next < found[place - 1]; --place) found[place] = found[place - 1];
+        found[place] = next;
+      }
+      answers.write(row, found, std::min(count, answers.k));
+      if (answers.farthest && count) answers.note_far(row, found[count - 1].distance());
+    }
+  });
+}
+
 // Returns whether the search for the farthest pair stopped at the largest distance that there can be.
 bool search_graph(const NeighbourProblem& problem, Graph graph, Answers answers) {
   constexpr size_t kCopiesMatterFrom = 256;
-  if (graph.columns.empty()) return false;
+  if (graph.columns.size() <= kFewColumns) {
+    search_few(problem, graph, answers);
+    return false;
+  }
   std::optional<SpareCopies> copies;
   if (graph.columns.size() >= kCopiesMatterFrom && problem.y.width && !problem.has_edge_mask()) {
     graph.columns = copies.emplace(problem.y, graph.columns, answers.k).others;
@@ -126,7 +150,8 @@ bool search_graph(const NeighbourProblem& problem, Graph graph, Answers answers)
   // Most pairs of word counts share no word, and so tie for the farthest.
   if (problem.p == kCosine && range.finite && range.lowest == 0) answers.ceiling = 1;
   const Frame frame = choose_frame(problem.y, graph.columns, range.largest);
-  Precision precision = first_precision(problem.p, std::min(graph.rows.size(), graph.columns.size()), problem.x.width);
+  Precision precision =
+      first_precision(problem.p, std::min(graph.rows.size(), graph.columns.size()), problem.x.width, answers.k);
   while (!Search(problem, graph, frame, precision, answers).run()) precision = Precision(int(precision) + 1);
 
   const int64_t k = answers.k;
@@ -153,9 +178,9 @@ void search_each_graph(const NeighbourProblem& problem, int64_t k, Body&& body) 
       body);
 }
 
-// Writes the graph's smallest and largest distance after each row's k. NaN in either makes both NaN.
+// Writes the graph's smallest and largest distance after each row's k, and the weights. NaN in either makes all NaN.
 template <class T>
-void write_extremes(const Graph& graph, const Answers& answers, bool has_ceiling, uint8_t* may_hold_max) {
+void scale_graph(const Graph& graph, const Answers& answers, bool has_ceiling, T* weights, uint8_t* may_hold_max) {
   const int64_t k = answers.k;
   T* const dist = answers.dist.as<T>();
   double low = kInfinity<double>, high = 0;
@@ -165,7 +190,10 @@ void write_extremes(const Graph& graph, const Answers& answers, bool has_ceiling
   }
   if (high != high || low > T(high)) low = high;
   for (const int64_t row : graph.rows) {
-    dist[row * (k + 2) + k] = T(low), dist[row * (k + 2) + k + 1] = T(high);
+    T* const own = dist + row * (k + 2);
+    const T min = own[k] = T(low), max = own[k + 1] = T(high);
+    for (int64_t place = 0; place < k; ++place)
+      weights[row * k + place] = max <= min ? 1 : 1 - (own[place] - min) / (max - min);
     may_hold_max[row] = answers.farthest[row] == high || (has_ceiling && high >= 1);
   }
 }
@@ -184,8 +212,8 @@ void nearest<kIsa>(Array x, Array y, int p, Array batch, Array mask, Array y_mas
 }
 
 template <>
-void nearest_distances<kIsa>(Array x, Array y, int p, Array batch, Array mask, Array y_mask, Array edge_mask,
-                             bool skip_self, int64_t k, Array dist, Array index, Array may_hold_max) {
+void minmax_nearest<kIsa>(Array x, Array y, int p, Array batch, Array mask, Array y_mask, Array edge_mask,
+                          bool skip_self, int64_t k, Array weights, Array index, Array dist, Array may_hold_max) {
   require(NeighbourProblem::fits(x, y, p, batch, mask, y_mask, edge_mask) && index.is({x.shape[0], x.shape[1], k}));
   if (!dist) return;
   const NeighbourProblem problem(x, y, p, batch, mask, y_mask, edge_mask, skip_self);
@@ -194,11 +222,12 @@ void nearest_distances<kIsa>(Array x, Array y, int p, Array batch, Array mask, A
   const Answers answers{k, index.as<int64_t>(), dist, farthest.data()};
   with_float_type(x, [&]<class T>(T) {
     std::fill_n(answers.index, rows * k, -1);
+    std::fill_n(weights.as<T>(), rows * k, T{0});
     std::fill_n(dist.as<T>(), rows * (k + 2), T{0});
     std::fill_n(may_hold_max.as<uint8_t>(), rows, 0);
     if (k == 0) return;
     search_each_graph(problem, k, [&](const Graph& graph) {
-      write_extremes<T>(graph, answers, search_graph(problem, graph, answers), may_hold_max.as<uint8_t>());
+      scale_graph(graph, answers, search_graph(problem, graph, answers), weights.as<T>(), may_hold_max.as<uint8_t>());
     });
   });
 }

@@ -16,11 +16,11 @@ template <Isa>
 void nearest(Array x, Array y, int p, Array batch, Array mask, Array y_mask, Array edge_mask, bool skip_self, int64_t k,
              Array index);
 template <Isa>
-void nearest_distances(Array x, Array y, int p, Array batch, Array mask, Array y_mask, Array edge_mask, bool skip_self,
-                       int64_t k, Array dist, Array index, Array may_hold_max);
+void minmax_nearest(Array x, Array y, int p, Array batch, Array mask, Array y_mask, Array edge_mask, bool skip_self,
+                    int64_t k, Array weights, Array index, Array dist, Array may_hold_max);
 template <Isa>
-void nearest_distances_backward(Array grad, Array x, Array y, int p, Array batch, Array mask, Array y_mask,
-                                Array edge_mask, bool skip_self, Array dist, Array index, Array may_hold_max,
-                                bool for_x, bool for_y, Array grad_x, Array grad_y);
+void minmax_nearest_backward(Array grad, Array x, Array y, int p, Array batch, Array mask, Array y_mask,
+                             Array edge_mask, bool skip_self, Array dist, Array index, Array may_hold_max, bool for_x,
+                             bool for_y, Array grad_x, Array grad_y);
 
 }  // namespace pgn

@@ -1,5 +1,6 @@
 // A pair with distance d and gradient g adds, to the gradient of its point a, with b the other point,
 //   L1: g sign(a - b),   L2: g (a - b) / d,   cosine: g (â - b̂ - d â) / |a|, where â = a / |a|.
+// An edge's g is its weight's gradient over min - max.
 // The pairs at a graph's smallest distance share that distance's gradient equally, and so do those at its largest.
 #include "graph/knn.h"
 #include "graph/knn_points.h"
@@ -82,12 +83,12 @@ class PointGradients {
 }  // namespace
 
 template <>
-void nearest_distances_backward<kIsa>(Array grad, Array x, Array y, int p, Array batch, Array mask, Array y_mask,
-                                      Array edge_mask, bool skip_self, Array dist, Array index, Array may_hold_max,
-                                      bool, bool, Array grad_x, Array grad_y) {
+void minmax_nearest_backward<kIsa>(Array grad, Array x, Array y, int p, Array batch, Array mask, Array y_mask,
+                                   Array edge_mask, bool skip_self, Array dist, Array index, Array may_hold_max, bool,
+                                   bool, Array grad_x, Array grad_y) {
   const int64_t graphs = x.shape[0], rows = x.shape[1], width = x.shape[2], k = index.shape[2];
   require(NeighbourProblem::fits(x, y, p, batch, mask, y_mask, edge_mask) && index.is({graphs, rows, k}) &&
-          grad.is({graphs, rows, k + 2}) && dist.is({graphs, rows, k + 2}) && may_hold_max.is({graphs, rows}));
+          grad.is({graphs, rows, k}) && dist.is({graphs, rows, k + 2}) && may_hold_max.is({graphs, rows}));
   if (!grad_x && !grad_y) return;
   const NeighbourProblem problem(x, y, p, batch, mask, y_mask, edge_mask, skip_self);
   const int64_t* const neighbours = index.as<int64_t>();
@@ -99,33 +100,34 @@ void nearest_distances_backward<kIsa>(Array grad, Array x, Array y, int p, Array
     const PointGradients<T> gradients(problem, grad_x.as<T>(), grad_y.as<T>());
     const T *const g = grad.as<T>(), *const d = dist.as<T>();
     const int64_t row_cost = k * (width / 4 + 10);
-    const auto for_each_edge = [&](Ids of_rows, auto&& body) {
-      for (const int64_t row : of_rows)
-        for (int64_t place = 0; place < k && neighbours[row * k + place] >= 0; ++place)
-          body(row, neighbours[row * k + place], row * (k + 2) + place);
-    };
-
     const auto differentiate = [&](const Graph& graph) {
-      if (k == 0 || graph.columns.empty()) return;
+      const T low = d[graph.rows[0] * (k + 2) + k], high = d[graph.rows[0] * (k + 2) + k + 1];
+      if (k == 0 || graph.columns.empty() || high <= low) return;
+      const double range = double(high) - low;
+      // Calls body(row, column, distance, its gradient).
+      const auto for_each_edge = [&](Ids of_rows, auto&& body) {
+        for (const int64_t row : of_rows)
+          for (int64_t place = 0; place < k && neighbours[row * k + place] >= 0; ++place)
+            body(row, neighbours[row * k + place], d[row * (k + 2) + place], -g[row * k + place] / range);
+      };
       parallel_for(graph.rows.size(), row_cost, [&](int64_t begin, int64_t end) {
-        for_each_edge(graph.rows.subspan(begin, end - begin), [&](int64_t row, int64_t column, int64_t edge) {
-          gradients.add_to_row(row, column, d[edge], g[edge]);
-        });
+        for_each_edge(graph.rows.subspan(begin, end - begin), [&](auto... edge) { gradients.add_to_row(edge...); });
       });
       // Each thread owns a range of columns and picks their edges out, so a column's sum keeps its order.
       const int64_t columns = graph.columns.size(), parts = std::min<int64_t>(thread_budget(), columns);
       parallel_for(parts, graph.rows.size() * row_cost / parts, [&](int64_t begin, int64_t end) {
         const int64_t first = graph.columns[begin * columns / parts], last = graph.columns[end * columns / parts - 1];
-        for_each_edge(graph.rows, [&](int64_t row, int64_t column, int64_t edge) {
-          if (first <= column && column <= last) gradients.add_to_column(row, column, d[edge], g[edge]);
+        for_each_edge(graph.rows, [&](int64_t row, int64_t column, double distance, double gradient) {
+          if (first <= column && column <= last) gradients.add_to_column(row, column, distance, gradient);
         });
       });
 
-      const T low = d[graph.rows[0] * (k + 2) + k];
       double to_low = 0, to_high = 0;
+      for_each_edge(graph.rows, [&](int64_t, int64_t, double distance, double gradient) {
+        to_low -= gradient * ((high - distance) / range), to_high -= gradient * ((distance - low) / range);
+      });
       std::vector<int64_t> at_low, at_high;
       for (const int64_t row : graph.rows) {
-        to_low += g[row * (k + 2) + k], to_high += g[row * (k + 2) + k + 1];
         if (neighbours[row * k] >= 0 && d[row * (k + 2)] == low) at_low.push_back(row);
         if (may_hold_max.as<uint8_t>()[row]) at_high.push_back(row);
       }

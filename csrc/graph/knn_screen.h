@@ -258,12 +258,12 @@ struct Amx {
 }  // namespace screen
 
 // The fastest precision for a graph of this size.
-inline Precision first_precision(int p, int64_t points, int64_t width) {
+inline Precision first_precision(int p, int64_t points, int64_t width, int64_t k) {
   constexpr int64_t kWidestFor16Bits = 1 << 16;  // the bounds above take rounding errors to be small
-  // With few coordinates, neighbours are close beside bfloat16's error, and the product is cheap anyway.
-  constexpr int64_t kAmxFromWidth = 32, kAmxFromPoints = 512;
+  // bfloat16 leaves more candidates to measure, which pays only where the product is most of the work.
+  constexpr int64_t kAmxFromWidth = 32, kAmxFromPoints = 512, kAmxPointsPerNeighbour = 64;
   if (p == kL1 || !screen::kHasInt16 || width > kWidestFor16Bits) return Precision::float32;
-  const bool worth_amx = width >= kAmxFromWidth && points >= kAmxFromPoints;
+  const bool worth_amx = width >= kAmxFromWidth && points >= std::max(kAmxFromPoints, kAmxPointsPerNeighbour * k);
   return worth_amx && usable_dot_products() == DotProducts::amx ? Precision::bfloat16 : Precision::int16;
 }
 

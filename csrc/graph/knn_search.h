@@ -32,6 +32,20 @@ struct Answers {
   Array dist;        // [rows, k + 2], of which this fills k; or null, and then so is `farthest`
   double* farthest;  // the largest distance measured from each row, which includes all that equal the graph's largest
   double ceiling = kInfinity<double>;  // no distance is larger, so reaching it ends the search for the farthest
+
+  void write(int64_t row, const Neighbour* nearest, int64_t count) const {
+    for (int64_t place = 0; place < count; ++place) index[row * k + place] = nearest[place].column;
+    if (!dist) return;
+    with_float_type(dist, [&]<class T>(T) {
+      T* const to = dist.as<T>() + row * (k + 2);
+      for (int64_t place = 0; place < count; ++place) to[place] = T(nearest[place].distance());
+    });
+  }
+
+  // NaN stays.
+  void note_far(int64_t row, double distance) const {
+    if (distance > farthest[row] || distance != distance) farthest[row] = distance;
+  }
 };
 
 // One attempt at a graph, at one precision.
@@ -54,11 +68,12 @@ class Search {
         counts_(rows_.count, Counts{}),
         candidates_(rows_.count * capacity_),
         measured_(rows_.count * k_) {
-    // Measuring a pair takes some 20 times what the next precision would spend on it, so an attempt that is given up
-    // has wasted only a part of the next one's time.
+    // Measuring a pair takes tens of times what the next precision would spend on it. These shares keep what an
+    // attempt wastes, if it is given up, to a part of the next one's time.
     const int64_t pairs = rows_.count * columns_.count / (problem.symmetric ? 2 : 1);
-    allowance_ =
-        precision == Precision::float32 ? std::numeric_limits<int64_t>::max() : pairs / 64 + rows_.count * capacity_;
+    allowance_ = precision == Precision::bfloat16 ? pairs / 256 + 4 * rows_.count
+                 : precision == Precision::int16  ? pairs / 64 + capacity_ * rows_.count
+                                                  : std::numeric_limits<int64_t>::max();
   }
 
   // Returns false if it gave up, because the bounds were too loose to tell many pairs apart.
@@ -77,7 +92,7 @@ class Search {
   static constexpr int64_t kSpareCandidates = 28;
 
   struct Candidate {
-    float lower, upper;
+    float q;
     int32_t column;
   };
   struct Counts {
@@ -85,11 +100,16 @@ class Search {
   };
   struct Workspace {
     explicit Workspace(const Search& search)
-        : uppers(search.capacity_ + kLanes<float>), order(search.capacity_), neighbours(search.capacity_ + search.k_) {}
+        : room(round_up(search.capacity_, kLanes<float>) + kLanes<float>),
+          numbers(3 * room, 0),
+          order(search.capacity_),
+          neighbours(search.capacity_ + search.k_) {}
 
-    Buffer<int32_t> uppers;
-    Buffer<uint64_t> order;
-    Buffer<Neighbour> neighbours;
+    const int64_t room;
+    const Buffer<float> numbers;
+    float *const lowers = numbers.data(), *const uppers = lowers + room, *const errors = uppers + room;
+    const Buffer<int64_t> order;
+    const Buffer<Neighbour> neighbours;
   };
 
   // Panels to a block, so that a block stays in the L2 cache and every thread has several.
@@ -142,7 +162,9 @@ class Search {
   PGN_INLINE V to_estimate(V distance) const {
     return problem_.p == kL1 ? distance : distance * distance;
   }
-  PGN_INLINE float from_estimate(float q) const { return problem_.p == kL1 ? q : std::sqrt(std::max(q, 0.0f)); }
+  PGN_INLINE Vec<float> from_estimate(Vec<float> q) const {
+    return problem_.p == kL1 ? q : vsqrt(vmax(q, Vec<float>{}));
+  }
 
   // Between the metric's own distances and those in the frame.
   double to_frame(double distance) const {
@@ -153,10 +175,12 @@ class Search {
     return problem_.p == kCosine ? distance * distance / 2 : distance;
   }
 
-  PGN_INLINE Candidate bounds(float q, int64_t row, int64_t column) const {
-    const float error = (rows_.error[row] + columns_.error[column]) * widening_;
-    return {from_estimate(q) * narrowing_ - error,
-            from_estimate(q + (rows_.slack[row] + columns_.slack[column])) * widening_ + error, int32_t(column)};
+  // The slack and the error are the sums of both points'.
+  PGN_INLINE Vec<float> lower_bound(Vec<float> q, Vec<float> error) const {
+    return from_estimate(q) * narrowing_ - error * widening_;
+  }
+  PGN_INLINE Vec<float> upper_bound(Vec<float> q_and_slack, Vec<float> error) const {
+    return (from_estimate(q_and_slack) + error) * widening_;
   }
 
   // Bit j is set where q is at most its limit, for a row of a tile in two halves.
@@ -206,21 +230,21 @@ class Search {
       for_columns[i] = within(low, high, low_limits, high_limits);
       largest = vmax(largest, vmax(low, high));
     });
+    for (int i = 0; problem_.symmetric && problem_.skip_self && !mirrored && i < rows; ++i) for_rows[i] &= ~(1u << i);
+    const bool checks_pairs = problem_.has_edge_mask() || (problem_.skip_self && !problem_.symmetric);
+    const auto offer = [&, all = candidates_.data(), counts = counts_.data(), capacity = capacity_](
+                           int64_t row, int64_t column, float q) PGN_INLINE_LAMBDA {
+      if (checks_pairs && !problem_.allows(graph_.rows[row], graph_.columns[column])) return;
+      const int32_t count = counts[row].candidates++;
+      all[row * capacity + count] = {q, int32_t(column)};
+      if (count + 1 == capacity) make_room(row, space);
+    };
     for_each_marked(for_rows, rows, columns,
-                    [&](int i, int j) PGN_INLINE_LAMBDA { offer(top + i, left + j, tile[i][j], space); });
+                    [&](int i, int j) PGN_INLINE_LAMBDA { offer(top + i, left + j, tile[i][j]); });
     if (mirrored)
       for_each_marked(for_columns, rows, columns,
-                      [&](int i, int j) PGN_INLINE_LAMBDA { offer(left + j, top + i, tile[i][j], space); });
+                      [&](int i, int j) PGN_INLINE_LAMBDA { offer(left + j, top + i, tile[i][j]); });
     if (answers_.farthest) seek_farthest(row_panel, column_panel, tile, max_lanes(largest));
-  }
-
-  PGN_INLINE void offer(int64_t row, int64_t column, float q, Workspace& space) {
-    if (!problem_.allows(graph_.rows[row], graph_.columns[column])) return;
-    const Candidate candidate = bounds(q, row, column);
-    int32_t& count = counts_[row].candidates;
-    candidates_[row * capacity_ + count] = candidate;
-    count += candidate.lower <= radius_[row];
-    if (count == capacity_) make_room(row, space);
   }
 
   __attribute__((noinline)) void make_room(int64_t row, Workspace& space) {
@@ -232,66 +256,102 @@ class Search {
     counts_[row] = {0, int32_t(count)};
   }
 
-  // Lowers the radius to an upper bound that k candidates, or at most `spare` more, are within. Drops those beyond it.
+  // Lowers the radius to an upper bound that k candidates, or at most `spare` more, are within, and drops those beyond
+  // it. The bounds of the others are left in `space`.
   void tighten(int64_t row, int64_t spare, Workspace& space) {
+    using Bits = Vec<int32_t>;  // upper bounds are positive, so their bits are in their order
     constexpr int kStep = kLanes<float>;
+    constexpr int32_t kLast = std::numeric_limits<int32_t>::max();
     Candidate* const candidates = &candidates_[row * capacity_];
     const int64_t count = counts_[row].candidates;
-    if (count > k_) {
-      // Upper bounds are positive, so their bits are in their order.
-      int32_t* const uppers = space.uppers.data();
-      int32_t low = std::numeric_limits<int32_t>::max(), high = 0;
-      store(uppers + count, splat(low));
-      for (int64_t place = 0; place < count; ++place) {
-        const int32_t upper = uppers[place] = std::bit_cast<int32_t>(candidates[place].upper);
-        low = std::min(low, upper), high = std::max(high, upper);
-      }
-      while (low < high) {
-        const int32_t middle = low + (high - low) / 2;
-        int64_t reached = 0;
-        for (int64_t at = 0; at < count; at += kStep) reached += std::popcount(bits(load(uppers + at) <= middle));
-        high = reached >= k_ ? middle : high, low = reached >= k_ ? low : middle + 1;
-        if (uint64_t(reached - k_) <= uint64_t(spare)) break;
-      }
-      Vec<int32_t> last{};
-      for (int64_t at = 0; at < count; at += kStep) last = vmax(last, load(uppers + at) & (load(uppers + at) <= high));
-      radius_[row] = std::min(radius_[row], std::bit_cast<float>(max_lanes(last)));
-    }
-    const float radius = radius_[row];
-    int32_t kept = 0;
+    float *const lowers = space.lowers, *const uppers = space.uppers, *const errors = space.errors;
+    const float *const column_slack = columns_.slack, *const column_error = columns_.error;
     for (int64_t place = 0; place < count; ++place) {
-      candidates[kept] = candidates[place];
-      kept += candidates[kept].lower <= radius;
+      const Candidate each = candidates[place];
+      lowers[place] = each.q, uppers[place] = column_slack[each.column], errors[place] = column_error[each.column];
     }
-    counts_[row].candidates = kept;
+    Bits lowest = splat(kLast), highest{};
+    for (int64_t at = 0; at < count; at += kStep) {
+      const Vec<float> q = load(lowers + at), error = load(errors + at) + rows_.error[row];
+      const Bits inside = lane_numbers<float>() < int32_t(count - at);
+      const Bits upper = Bits(upper_bound(q + (load(uppers + at) + rows_.slack[row]), error));
+      store(lowers + at, lower_bound(q, error)), store(uppers + at, Vec<float>(inside ? upper : splat(kLast)));
+      lowest = vmin(lowest, Bits(load(uppers + at))), highest = vmax(highest, upper & inside);
+    }
+    if (count <= k_) return;
+
+    int32_t low = min_lanes(lowest), high = max_lanes(highest);
+    while (low < high) {
+      const int32_t middle = low + (high - low) / 2;
+      int64_t reached = 0;
+      for (int64_t at = 0; at < count; at += kStep) reached += std::popcount(bits(Bits(load(uppers + at)) <= middle));
+      high = reached >= k_ ? middle : high, low = reached >= k_ ? low : middle + 1;
+      if (uint64_t(reached - k_) <= uint64_t(spare)) break;
+    }
+    Bits last{};
+    for (int64_t at = 0; at < count; at += kStep)
+      last = vmax(last, Bits(load(uppers + at)) & (Bits(load(uppers + at)) <= high));
+    const float radius = radius_[row] = std::min(radius_[row], std::bit_cast<float>(max_lanes(last)));
+
+    int64_t kept = 0;
+    for (int64_t first = 0; first < count; first += 64) {
+      uint64_t inside = 0;
+      for (int64_t at = first; at < std::min(count, first + 64); at += kStep)
+        inside |= bits(load(lowers + at) <= radius) << (at - first);
+      for (inside &= ~uint64_t{0} >> std::max<int64_t>(first + 64 - count, 0); inside; inside &= inside - 1, ++kept) {
+        const int64_t place = first + std::countr_zero(inside);
+        candidates[kept] = candidates[place], lowers[kept] = lowers[place], uppers[kept] = uppers[place];
+      }
+    }
+    counts_[row].candidates = int32_t(kept);
   }
 
-  // Puts the row's nearest so far in space.neighbours, in order, and returns how many. If `only_order` matters, a
-  // candidate whose bounds overlap no other's is not measured.
-  int64_t measure(int64_t row, bool only_order, Workspace& space) {
-    const Candidate* const candidates = &candidates_[row * capacity_];
-    const auto [count, known] = counts_[row];
-    uint64_t* const order = space.order.data();
+  // The candidates' places by their lower bounds, in the low halves of space.order.
+  static void sort_by_lower_bound(int64_t count, Workspace& space) {
+    constexpr int kStep = kLanes<uint64_t>;
+    constexpr int64_t kFew = 16 * kStep;  // up to here, counting beats a sort's mispredicted branches
+    alignas(64) int64_t few[kFew + kStep];
+    int64_t* const keys = count <= kFew ? few : space.order.data();
     for (int64_t place = 0; place < count; ++place)
-      order[place] = uint64_t(std::bit_cast<uint32_t>(std::max(candidates[place].lower, 0.0f))) << 32 | place;
-    std::sort(order, order + count);
-    const auto candidate = [&](int64_t place) -> const Candidate& { return candidates[uint32_t(order[place])]; };
+      keys[place] = int64_t(std::bit_cast<int32_t>(std::max(0.0f, space.lowers[place]))) << 32 | place;
+    if (count > kFew) return std::sort(keys, keys + count);
+    store(keys + count, splat(std::numeric_limits<int64_t>::max()));
+    for (int64_t place = 0; place < count; ++place) {
+      int rank = 0;
+      for (int64_t at = 0; at < count; at += kStep) rank += std::popcount(bits(load(keys + at) < keys[place]));
+      space.order[rank] = keys[place];
+    }
+  }
+
+  // Follows `tighten`. Puts the row's nearest so far in space.neighbours, in order, and returns how many. If
+  // `only_order` matters, a candidate whose bounds overlap no other's is not measured.
+  int64_t measure(int64_t row, bool only_order, Workspace& space) {
+    const int64_t count = counts_[row].candidates, known = counts_[row].measured;
+    sort_by_lower_bound(count, space);
+    const auto place_of = [&](int64_t rank) { return uint32_t(space.order[rank]); };
+    const auto id_of = [&](int64_t rank) {
+      return graph_.columns[candidates_[row * capacity_ + place_of(rank)].column];
+    };
 
     Neighbour* const found = space.neighbours.data();
     std::copy_n(&measured_[row * k_], known, found);
     int64_t size = known;
     float radius = radius_[row], highest = -kInfinity<float>;
-    for (int64_t place = 0; place < count && candidate(place).lower <= radius; ++place) {
-      const auto [lower, upper, column] = candidate(place);
-      const bool apart = highest < lower && (place + 1 == count || upper < candidate(place + 1).lower);
-      const int64_t id = graph_.columns[column];
+    for (int64_t rank = 0; rank < count && space.lowers[place_of(rank)] <= radius; ++rank) {
+      const float lower = space.lowers[place_of(rank)], upper = space.uppers[place_of(rank)];
+      const bool is_last = rank + 1 == count;
+      const bool apart = highest < lower && (is_last || upper < space.lowers[place_of(rank + 1)]);
+      const int64_t id = id_of(rank);
       highest = std::max(highest, upper);
-      if (place + 1 < count) prefetch(problem_.y.bytes(graph_.columns[candidate(place + 1).column]));
-      const bool trusted = only_order && !known && apart;
-      found[size++] = Neighbour::at(trusted ? from_frame(upper) : problem_.distance(graph_.rows[row], id), id);
-      if (size == k_) radius = std::min(radius, radius_of(*std::max_element(found, found + size)));
+      if (only_order && !known && apart) {
+        found[size++] = Neighbour::at(from_frame(upper), id);
+      } else {
+        if (!is_last) prefetch(problem_.y.bytes(id_of(rank + 1)));
+        found[size++] = Neighbour::at(problem_.distance(graph_.rows[row], id), id);
+      }
+      if (size == k_ && !is_last) radius = std::min(radius, radius_of(*std::max_element(found, found + size)));
     }
-    std::sort(found, found + size);
+    if (!std::is_sorted(found, found + size)) std::sort(found, found + size);
     if (size >= k_) radius_[row] = std::min(radius, radius_of(found[k_ - 1]));
     return std::min(size, k_);
   }
@@ -309,13 +369,7 @@ class Search {
 
   void answer(int64_t row, Workspace& space) {
     tighten(row, 0, space);
-    const int64_t count = measure(row, !answers_.dist, space), id = graph_.rows[row], k = answers_.k;
-    for (int64_t place = 0; place < count; ++place) answers_.index[id * k + place] = space.neighbours[place].column;
-    if (!answers_.dist) return;
-    with_float_type(answers_.dist, [&]<class T>(T) {
-      T* const dist = answers_.dist.as<T>() + id * (k + 2);
-      for (int64_t place = 0; place < count; ++place) dist[place] = T(space.neighbours[place].distance());
-    });
+    answers_.write(graph_.rows[row], space.neighbours.data(), measure(row, !answers_.dist, space));
   }
 
   // Measures each pair of the tile that may be as far apart as the farthest so far.
@@ -337,7 +391,8 @@ class Search {
       uint32_t marks = within(least, least, load(tile[i]), load(tile[i] + kPanel / 2));
       for (marks &= uint32_t((uint64_t{1} << columns) - 1); marks; marks &= marks - 1) {
         const int j = std::countr_zero(marks);
-        if (bounds(tile[i][j], top + i, left + j).upper >= diameter_)
+        const float q_and_slack = tile[i][j] + (rows_.slack[top + i] + columns_.slack[left + j]);
+        if (upper_bound(splat(q_and_slack), splat(rows_.error[top + i] + columns_.error[left + j]))[0] >= diameter_)
           measure_far_pair(graph_.rows[top + i], graph_.columns[left + j]);
       }
     }
@@ -347,11 +402,8 @@ class Search {
     const bool forwards = problem_.allows(row, column), backwards = problem_.symmetric && problem_.allows(column, row);
     if (!forwards && !backwards) return;
     const double distance = problem_.distance(row, column);
-    const auto record = [&](double& farthest) {
-      farthest = distance > farthest || distance != distance ? distance : farthest;
-    };
-    if (forwards) record(answers_.farthest[row]);
-    if (backwards) record(answers_.farthest[column]);
+    if (forwards) answers_.note_far(row, distance);
+    if (backwards) answers_.note_far(column, distance);
     --allowance_;
     const double in_frame = to_frame(distance) * narrowing_;
     const bool is_final = distance >= answers_.ceiling || !(in_frame < std::numeric_limits<float>::max());

@@ -292,7 +292,7 @@ def nearest(
         index.view(-1, k).copy_(graphs.nearest_first(graphs.pick(k + SPARE, 0)[0], k)[0])
 
 
-def nearest_distances(
+def minmax_nearest(
     x: Tensor,
     y: Tensor | None,
     p: int,
@@ -302,8 +302,9 @@ def nearest_distances(
     edge_mask: Tensor | None,
     skip_self: bool,
     k: int,
-    dist: Tensor,
+    weights: Tensor,
     index: Tensor,
+    dist: Tensor,
     may_hold_max: Tensor,
 ) -> None:
     if not index.numel():
@@ -318,6 +319,8 @@ def nearest_distances(
     low = torch.minimum(_reduce_by(labels, own[:, 0].where(has_any, torch.inf), "amin"), high)
     index.view(-1, k).copy_(columns)
     dist.view(-1, k + 2).copy_(torch.cat([own.where(columns >= 0, 0), low[:, None], high[:, None]], 1))
+    own, low, high_as_kept = dist.split([k, 1, 1], 2)
+    weights.copy_((1 - (own - low) / (high_as_kept - low)).masked_fill_(high_as_kept <= low, 1))
     may_hold_max.view(-1).copy_(has_any & (farthest == high))
 
 
@@ -372,7 +375,7 @@ class PointGradients:
                 out.copy_(self.sums[side].view(out.shape))
 
 
-def nearest_distances_backward(
+def minmax_nearest_backward(
     grad: Tensor,
     x: Tensor,
     y: Tensor | None,
@@ -394,9 +397,13 @@ def nearest_distances_backward(
     gradients, k = PointGradients(graphs), index.shape[2]
     if index.numel():
         grad, dist, columns, labels = grad.flatten(0, 1), dist.flatten(0, 1), index.flatten(0, 1), graphs.labels()
-        gradients.add(graphs.ids[:, None].expand_as(columns), columns, dist[:, :k], grad[:, :k])
-        at_low = (columns[:, 0] >= 0) & (dist[:, 0] == dist[:, k]) & (dist[:, k] != 0)
-        for holds, sign, place in ((at_low, -1, k), (may_hold_max.flatten(), 1, k + 1)):
+        own, low, high = dist.double().split([k, 1, 1], 1)
+        counted = (columns >= 0) & ~(high <= low)
+        grad = (grad / (low - high)).where(counted, 0)  # of the edges' distances
+        gradients.add(graphs.ids[:, None].expand_as(columns), columns, own, grad)
+        at_low = (counted & (own == low) & (low != 0))[:, 0]
+        for holds, sign, gap in ((at_low, -1, own - high), (may_hold_max.flatten() & counted[:, 0], 1, low - own)):
             if len(rows := holds.nonzero()[:, 0]):
-                gradients.share_among_ties(rows, labels, sign, _sum_by(labels, grad[:, place].double(), len(labels)))
+                to_extreme = (grad * (gap / (high - low))).where(counted, 0).sum(1)
+                gradients.share_among_ties(rows, labels, sign, _sum_by(labels, to_extreme, len(labels)))
     gradients.write(grad_x, grad_y)

@@ -33,7 +33,7 @@ def nearest(
 
 
 @Kernel
-def nearest_distances(
+def minmax_nearest(
     x: Tensor,
     y: Tensor | None,
     p: int,
@@ -43,18 +43,19 @@ def nearest_distances(
     edge_mask: Tensor | None,
     skip_self: bool,
     k: int,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The distances, the columns of `nearest`, and a mark on each row that may hold its graph's largest distance.
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The min-max weights of the columns of `nearest`, those columns, and what the gradient needs.
 
-    Each row has k distances, with 0 for a missing column, and then its graph's smallest and largest.
+    That is each row's k distances and then its graph's min and max, and a mark on each row that may hold that max.
     """
     rows = x.shape[:2]
+    weights, index = x.new_empty(size=(*rows, k)), x.new_empty(size=(*rows, k), dtype=torch.int64)
     dist = x.new_empty(size=(*rows, k + 2), dtype=accumulator(x.dtype))
-    return dist, x.new_empty(size=(*rows, k), dtype=torch.int64), x.new_empty(size=rows, dtype=torch.bool)
+    return weights, index, dist, x.new_empty(size=rows, dtype=torch.bool)
 
 
 @Kernel
-def nearest_distances_backward(
+def minmax_nearest_backward(
     grad: Tensor,
     x: Tensor,
     y: Tensor | None,
@@ -75,19 +76,19 @@ def nearest_distances_backward(
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     x, y, ctx.p, *graphs, ctx.skip_self, _ = inputs
-    ctx.save_for_backward(x, y, *graphs, *output)
+    ctx.save_for_backward(x, y, *graphs, *output[1:])
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
-    x, y, *graphs, dist, index, may_hold_max = ctx.saved_tensors
+    x, y, *graphs, index, dist, may_hold_max = ctx.saved_tensors
     found = dist, index, may_hold_max
-    return nearest_distances_backward(
+    return minmax_nearest_backward(
         grad.contiguous(), x, y, ctx.p, *graphs, ctx.skip_self, *found, *ctx.needs_input_grad[:2]
     )
 
 
 nearest.register_no_gradient()
-nearest_distances.register_gradient(_save, _backward, shown_outputs=2)
+minmax_nearest.register_gradient(_save, _backward, shown_outputs=2)
 
 
 def _as_batch_vector(batch: Tensor, nodes: int, like: Tensor) -> Tensor:
@@ -152,11 +153,9 @@ def knn_graph(
         return reference.knn_graph(x, k, batch, loop, flow, cosine, p=p)
 
     points = backend.prepare(x.detach()[None, :, None] if x.ndim == 1 else x.detach()[None])
-    others = at_most(_most_neighbours(k, nodes, batch) - bool(loop), nodes - 1)
-    if nodes == 0 or k == 0:
-        return x.new_empty(size=(2, 0), dtype=torch.int64)
+    others = 0 if nodes == 0 or k == 0 else at_most(_most_neighbours(k, nodes, batch) - bool(loop), nodes - 1)
     sources = nearest(points, None, metric, batch, None, None, None, True, others)[0]
-    if loop:
+    if loop and k > 0:
         sources = torch.cat([torch.arange(nodes, device=x.device)[:, None], sources], 1)
     edge_index = _edge_list(sources, flow)
     return edge_index if batch is None else edge_index.index_select(1, (sources.flatten() >= 0).nonzero()[:, 0])
@@ -210,17 +209,14 @@ def minmax_edges(
 
     k = _most_neighbours(k, (rows if columns is None else columns).shape[1], batch)
     rows, columns = backend.prepare(rows), None if columns is None else backend.prepare(columns)
-    dist, sources = nearest_distances(rows, columns, metric, batch, mask, y_mask, edge_mask, skip_self, k)[:2]
-    own, low, high = dist.flatten(0, 1).split([k, 1, 1], 1)
-    flat = high <= low
-    weights = 1 - (own - low).masked_fill(flat, 0) / (high - low).masked_fill(flat, 1)
+    weights, sources = minmax_nearest(rows, columns, metric, batch, mask, y_mask, edge_mask, skip_self, k)[:2]
     sources = sources.flatten(0, 1)
     if diagonal:
         loops = torch.arange(sources.shape[0], device=x.device)
         for real in (mask, y_mask):
             loops = loops if real is None else loops.where(real.flatten(), -1)
         sources = torch.cat([loops[:, None], sources], 1)
-        weights = torch.cat([torch.full_like(low, diagonal), weights], 1)
+        weights = torch.nn.functional.pad(weights, (1, 0), value=diagonal)
     edge_index, weights = _edge_list(sources), cast(weights.flatten(), x.dtype)
     if not skip_self and batch is None and mask is None and y_mask is None and edge_mask is None:
         return edge_index, weights

@@ -13,6 +13,7 @@ from ..support.graphs import (
     assert_near,
     assert_same_results,
     each_dtype,
+    moved,
     random_mask,
     run,
 )
@@ -113,6 +114,22 @@ def test_each_distance_is_accurate_among_near_duplicates(device, rows):
     x = centres.repeat(rows // 4, 1) + torch.randn(rows, 256) * torch.logspace(-4, 1, rows)[:, None]
     actual = assert_matches_reference("cdist", device, x=x)["out"]
     torch.testing.assert_close(actual.cpu().double(), reference.cdist(x.double()), rtol=1e-5, atol=0)
+
+
+@each_p
+def test_close_pairs_among_points_that_are_mostly_far_apart(device, p):
+    """Most pairs then come from a form that would cancel for the rest."""
+    x = torch.randn(70, 100)
+    x[40:50] = x[:10] + torch.randn(10, 100) * torch.logspace(-6, 0, 10)[:, None]
+    x[50:53], x[53], x[54], x[55], x[56], x[57] = 0, x[3], x[4] * 1e-25, x[5] * 1e-25, x[6] * 1e25, x[7] * 1e25
+    x[58, 5] = math.nan
+    for y in (None, x.clone()):
+        actual = ops.cdist(**moved({"x": x, "y": y, "p": p}, device)).cpu()
+        torch.testing.assert_close(actual.double(), reference.cdist(x.double(), p=p), rtol=3e-6, atol=0, equal_nan=True)
+        assert torch.equal(actual[3].nan_to_num(), actual[53].nan_to_num())
+    mask = ~x.isnan().any(1) & random_mask(70, keep=0.9) & (x.abs().amax(1) < 10)
+    arguments = {"x": x, "p": p, "mask": mask}
+    assert_same_results("minmax_adjacency", device, arguments, arguments | {"x": x.where(mask[:, None], 1e4)})
 
 
 @each_op

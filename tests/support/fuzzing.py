@@ -83,14 +83,20 @@ class Draw:
         return tensor.where(mask.bool()[(..., *[None] * (tensor.dim() - mask.dim()))], junk)
 
 
-def cdist(draw):
+def _points(draw):
     batch, width = draw.size(3), draw.size(130)
     x, y = draw.floats(batch, draw.size(), width), draw.floats(batch, draw.size(), width)
     return {"x": x, "y": draw.maybe(y), "p": draw.choice([1, 2])}
 
 
+def cdist(draw):
+    """Only here is there cosine, whose ties rounding breaks."""
+    points = _points(draw)
+    return points | {"cosine": points["p"] == 2 and draw.chance()}
+
+
 def minmax_adjacency(draw):
-    points = cdist(draw)
+    points = _points(draw)
     x, y = points["x"], points["y"]
     batch, rows, columns = *x.shape[:2], (x if y is None else y).shape[1]
     mask, y_mask = draw.mask(batch, rows), None if y is None else draw.mask(batch, columns)
@@ -103,6 +109,17 @@ def minmax_adjacency(draw):
         "top_k": draw.maybe(draw.size()),
         "diagonal": draw.maybe(0.5) if rows == columns else None,
     }
+
+
+def minmax_edges(draw):
+    arguments = minmax_adjacency(draw)
+    return {name: value for name, value in arguments.items() if name != "top_k"} | {"k": draw.size()}
+
+
+def knn_graph(draw):
+    x = draw.floats(draw.size(), draw.size(130))
+    batch = draw.maybe(torch.randint(draw.choice([1, 3, 20]), (len(x),)).to(draw.choice(INTEGERS)))
+    return {"x": x, "k": draw.size(), "batch": batch, "loop": draw.chance(), "p": draw.choice([1, 2])}
 
 
 def topk_sparsify(draw):
@@ -204,6 +221,8 @@ def rouge_l(draw, names=("targets", "predictions"), sets=False):
 OPS = {
     "cdist": cdist,
     "minmax_adjacency": minmax_adjacency,
+    "minmax_edges": minmax_edges,
+    "knn_graph": knn_graph,
     "topk_sparsify": topk_sparsify,
     "gcn_aggregate": gcn_aggregate,
     "gcn_aggregate_edges": gcn_aggregate_edges,
