@@ -91,6 +91,43 @@ def _corpus_case(shape: str, references: list[str], predictions: list[str]) -> C
     return Case("`compute`, stemmed", shape, ours, peers, 0, sum(map(len, references + predictions)), check)
 
 
+def _metric_case(shape: str, targets: list[str], predictions: list[str]) -> Case:
+    """Without rougeLsum, for which torchmetrics would download a sentence splitter."""
+    from torchmetrics.text import ROUGEScore
+
+    def run(metric: Any) -> list[Tensor]:
+        metric.reset()
+        metric.update(predictions, targets)
+        return list(metric.compute().values())
+
+    keys = tuple(SUMMARY_TYPES[:3])
+    ours, peer = rouge.ROUGEScore(tokenizer="rouge-score", rouge_keys=keys), ROUGEScore(rouge_keys=keys)
+    moved = sum(map(len, targets + predictions))
+    return Case("`ROUGEScore`", shape, partial(run, ours), {"torchmetrics": partial(run, peer)}, 0, moved)
+
+
+def _bootstrap_case(shape: str, targets: list[str], predictions: list[str]) -> Case:
+    """rouge-score-rs resamples as rouge-score does."""
+    from rouge_score.scoring import BootstrapAggregator
+
+    scores = list(map(RougeScorer(SUMMARY_TYPES).score, targets, predictions))
+
+    def run(kind: Any) -> Tensor:
+        aggregator = kind()
+        for score in scores:
+            aggregator.add_scores(score)
+        return torch.tensor(list(aggregator.aggregate().values()))
+
+    def check(ours: Tensor, theirs: Tensor) -> None:
+        """The two draw different samples, and so agree only to a part of the interval's width."""
+        if ((ours - theirs).abs() > (ours[:, 2:] - ours[:, :1]) / 2 + 1e-9).any():
+            raise AssertionError("the intervals differ")
+
+    peers: dict[str, Call] = {"rouge-score": partial(run, BootstrapAggregator)}
+    moved = 24 * len(SUMMARY_TYPES) * len(scores)
+    return Case("`BootstrapAggregator`", shape, partial(run, rouge.BootstrapAggregator), peers, 0, moved, check)
+
+
 def _text_cases(sentences: list[str], setting: Setting) -> Iterator[Case]:
     def sides(count: int, length: int) -> tuple[list[str], list[str]]:
         return passages(sentences, count, length, 0), passages(sentences, count, length, 1)
@@ -110,8 +147,9 @@ def _text_cases(sentences: list[str], setting: Setting) -> Iterator[Case]:
     for count, length, threshold in (100, 1, 0.7), (3000, 1, 0.7), (2000, 1, 0.4), (500, 8, 0.7):
         texts = with_rewordings(passages(sentences, count, length, 0), count)
         yield _filter_case(f"N={count} sentences={length} threshold={threshold}", texts, threshold)
-    for count in 16, 1000:
-        yield _corpus_case(f"B={count} sentences=3", *sides(count, 3))
+    for make_case, counts in (_corpus_case, (16, 1000)), (_metric_case, (16, 100)), (_bootstrap_case, (100, 1000)):
+        for count in counts:
+            yield make_case(f"B={count} sentences=3", *sides(count, 3))
     for work, types, sizes in (
         (
             "ROUGE-2, aligned pairs",
@@ -171,7 +209,8 @@ def _wide_text_cases(targets: list[str], predictions: list[str], shape: str) -> 
     yield _text_case("ROUGE-2, all pairs", shape, ["rouge2"], targets, predictions, all_pairs=True)
     yield _lcs_matrix_case(shape, targets, predictions)
     yield _filter_case(shape, with_rewordings(targets + predictions, 2 * len(targets)))
-    yield _corpus_case(shape, targets, predictions)
+    for make_case in _corpus_case, _metric_case, _bootstrap_case:
+        yield make_case(shape, targets, predictions)
     yield _text_case("ROUGE-2, aligned pairs", shape, ["rouge2"], targets, predictions)
     yield _text_case("ROUGE-L, aligned pairs", shape, ["rougeL"], targets, predictions)
     yield _text_case("ROUGE-1, 2, L, Lsum, stemmed", shape, SUMMARY_TYPES, targets, predictions)

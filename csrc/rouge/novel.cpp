@@ -56,16 +56,22 @@ class Terms {
   GramNumbers numbers_;
 };
 
-// The texts kept so far. A rare term lists the texts that hold it. A common one has a row with a 0 or 1 for every
-// text, which is added a vector at a time. Count must hold the length of any text.
+// The texts kept so far. A rare term lists the texts that hold it. A common one has a row with a bit for every
+// text, which is added a vector at a time. Rows share a plane of Counts, a bit of each to a row, so that they all stay
+// in cache. Count must hold the length of any text.
 template <class Count>
 class KeptTexts {
  public:
-  static constexpr int kWidth = kLanes<Count>;
+  static constexpr int kWidth = kLanes<Count>, kRowsAPlane = 8 * sizeof(Count);
+
+  struct Row {
+    Count* plane;
+    Count bit;
+  };
 
   struct Scratch {
     std::vector<Count> overlaps;  // zeros between searches
-    std::vector<const Count*> rows;
+    std::vector<Row> rows;
     RougeScratch lcs;
   };
 
@@ -82,7 +88,7 @@ class KeptTexts {
       if (frequency > 1 && int64_t{frequency} * kWidth > capacity_) entries_[term].row = rows++;
       else entries_[term].start = entries_[term].end = postings, postings += frequency;
     }
-    rows_ = Buffer<Count>(rows * capacity_, 0);
+    planes_ = Buffer<Count>(ceil_div(rows, kRowsAPlane) * capacity_, 0);
     postings_ = Buffer<int>(postings);
   }
 
@@ -92,7 +98,7 @@ class KeptTexts {
   void add(int64_t index) {
     for (const int term : terms_[index]) {
       Entry& entry = entries_[term];
-      if (entry.row != kNoRow) rows_[entry.row * capacity_ + size()] = 1;
+      if (entry.row != kNoRow) row(entry).plane[size()] |= row(entry).bit;
       else if (term) postings_[entry.end++] = size();
     }
     shares_[size()] = share(terms_.text(index));
@@ -106,19 +112,19 @@ class KeptTexts {
     scratch.rows.clear();
     for (const int term : terms_[index]) {
       const Entry entry = entries_[term];
-      if (entry.row != kNoRow) scratch.rows.push_back(&rows_[entry.row * capacity_]);
+      if (entry.row != kNoRow) scratch.rows.push_back(row(entry));
       const int *start = postings_.data() + entry.start, *posting = postings_.data() + entry.end;
       while (posting != start && *--posting >= first) ++overlaps[*posting];
     }
 
     const Count own_share = share(text);
-    const std::span<const Count* const> rows = scratch.rows;
+    const std::span<const Row> rows = scratch.rows;
     const int64_t begin = first / kWidth * kWidth, end = size();
     const Count* shares = shares_.data();
     for (int64_t at = begin; at < end; at += kWidth) {
       Vec<Count> overlap = load(overlaps + at);
       store(overlaps + at, Vec<Count>{});
-      for (const Count* row : rows) overlap += load(row + at);
+      for (const Row& row : rows) overlap = (load(row.plane + at) & row.bit) != 0 ? overlap + 1 : overlap;
       // A bit for each byte of the lanes that pass. Lanes past the end have no overlap.
       uint64_t passing = bits(Vec<int8_t>(overlap > load(shares + at) + own_share));
       if (!passing) [[likely]]
@@ -144,6 +150,10 @@ class KeptTexts {
     int row = kNoRow, start = 0, end = 0;
   };
 
+  Row row(Entry entry) const {
+    return {&planes_[entry.row / kRowsAPlane * capacity_], Count(Count{1} << entry.row % kRowsAPlane)};
+  }
+
   // A text's part of the bound on the overlap. It errs low, as an F1 that equals the threshold may round above it.
   Count share(const Text& text) const { return Count(threshold_ * (1 - 1e-12) * text.length() / 2); }
 
@@ -159,7 +169,7 @@ class KeptTexts {
   int64_t capacity_;
   std::vector<Entry> entries_;
   std::vector<Text> kept_;
-  Buffer<Count> shares_, rows_;
+  Buffer<Count> shares_, planes_;
   Buffer<int> postings_;
 };
 

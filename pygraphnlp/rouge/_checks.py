@@ -26,6 +26,8 @@ def as_list(name: str, texts: Iterable[Any]) -> list[Any]:
 
 def as_aligned_list(name: str, texts: Iterable[Any]) -> list[Any]:
     """As `as_list`, where each item must meet its partner: a dict would give its keys, and a set has no order."""
+    if type(texts) is list and are_strings(texts):  # the usual case, which is quick to see
+        return texts
     if isinstance(texts, (Mapping, Set)):
         raise TypeError(f"{name} must be a list of texts, got {type(texts).__name__}")
     return as_list(name, texts)
@@ -33,7 +35,8 @@ def as_aligned_list(name: str, texts: Iterable[Any]) -> list[Any]:
 
 def are_strings(texts: list[Any]) -> bool:
     """Whether each is `str` or `bytes`."""
-    return all(issubclass(kind, (str, bytes)) for kind in set(map(type, texts)))
+    kinds = set(map(type, texts))
+    return kinds == {str} or all(issubclass(kind, (str, bytes)) for kind in kinds)
 
 
 def check_strings(name: str, texts: list[Any]) -> list[Any]:

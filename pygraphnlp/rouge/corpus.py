@@ -1,6 +1,7 @@
 """ROUGE of a whole test set, in place of `evaluate.load("rouge")`."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from .rouge_scorer import RougeScorer, TokenizerChoice
 USUAL_TYPES = ("rouge1", "rouge2", "rougeL", "rougeLsum")
 References = Iterable[str | Iterable[str]]
 _NAMES = ("predictions", "references")
+_FEWEST_FOR_A_BATCH = 8  # making its arrays takes longer than scoring fewer pairs one by one
 
 
 def _aligned(
@@ -110,12 +112,17 @@ def compute(
         For each type, the exact mean F1, or else a list of `B` of them.
     """
     scorer = RougeScorer(USUAL_TYPES if rouge_types is None else rouge_types, use_stemmer, tokenizer=tokenizer)
-    f1s = {name: scores[:, 2] for name, scores in score_corpus(scorer, predictions, references).items()}
+    texts, items = _aligned(predictions, references)
+    if len(texts) < _FEWEST_FOR_A_BATCH and are_strings(items):
+        pairs = list(map(scorer.score, items, texts))
+        f1s = {name: [pair[name].fmeasure for pair in pairs] for name in scorer.rouge_types}
+    else:
+        f1s = {name: scores[:, 2].tolist() for name, scores in score_corpus(scorer, texts, items).items()}
     if not use_aggregator:
-        return {name: values.tolist() for name, values in f1s.items()}
-    if not all(map(len, f1s.values())):
+        return f1s
+    if not texts:
         raise ValueError("predictions is empty, and so has no mean score")
-    return {name: values.mean() for name, values in f1s.items()}
+    return {name: np.float64(math.fsum(values) / len(texts)) for name, values in f1s.items()}  # as `evaluate` types it
 
 
 class CorpusRouge:

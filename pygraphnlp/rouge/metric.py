@@ -1,6 +1,7 @@
 """ROUGE as a torchmetrics metric, in place of `torchmetrics.text.ROUGEScore`."""
 
 import functools
+import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -65,7 +66,7 @@ class ROUGEScore(Metric):
 
     is_differentiable = False
     higher_is_better = True
-    full_state_update = False
+    full_state_update = True  # otherwise `forward` would lose the sums when it refuses a batch
     plot_lower_bound = 0.0
     plot_upper_bound = 1.0
     count: Tensor
@@ -91,6 +92,8 @@ class ROUGEScore(Metric):
             choice = functools.partial(_custom_tokens, normalizer or _normalise, choice or str.split, use_stemmer)
         self.accumulate = accumulate
         self.rouge_keys = (rouge_keys,) if isinstance(rouge_keys, str) else tuple(dict.fromkeys(rouge_keys))
+        if not self.rouge_keys:
+            raise ValueError("rouge_keys must name at least one type")
         self._scorer = RougeScorer(self.rouge_keys, use_stemmer, split_summaries, choice)
         self._result_dtype = torch.float32
         self.add_state("count", torch.tensor(0), dist_reduce_fx="sum")
@@ -115,10 +118,15 @@ class ROUGEScore(Metric):
             dtype=torch.float32,  # references tie where they do in torchmetrics
             names=("preds", "target"),
         )
-        for key, values in scores.items():
-            sums = np.rint(values * _UNITS).astype(np.int64).sum(0)
-            setattr(self, f"{key}_sums", getattr(self, f"{key}_sums") + torch.from_numpy(sums).to(self.device))
-        self.count = self.count + max(map(len, scores.values()), default=0)
+        table = np.stack(list(scores.values()))  # [keys, B, 3]
+        sums = torch.from_numpy(np.rint(table * _UNITS).astype(np.int64).sum(1)).to(self.device)
+        for state, added in zip(self._sums(), sums, strict=True):
+            state += added
+        self.count += table.shape[1]
+
+    def _sums(self) -> list[Tensor]:
+        """A state for each key, as a `MetricCollection` merges metrics whose states have equal names and values."""
+        return [getattr(self, f"{key}_sums") for key in self.rouge_keys]
 
     def compute(self) -> dict[str, Tensor]:
         """Averages all that was added since the last reset.
@@ -126,12 +134,10 @@ class ROUGEScore(Metric):
         Returns:
             A scalar for each of "rouge1_fmeasure", "rouge1_precision", "rouge1_recall" and so on.
         """
-        results = {}
-        for key in self.rouge_keys:
-            sums = getattr(self, f"{key}_sums").cpu().double() / _UNITS  # not every device has doubles
-            means = (sums / self.count.cpu()).to(self.device, self._result_dtype)
-            results |= {f"{key}_{field}": mean for field, mean in sorted(zip(Score._fields, means, strict=True))}
-        return results
+        sums = torch.cat(self._sums()).cpu().double() / _UNITS  # not every device has doubles
+        means = (sums / self.count.cpu()).to(self.device, self._result_dtype)
+        by_name = dict(zip(itertools.product(self.rouge_keys, Score._fields), means, strict=True))
+        return {f"{key}_{field}": by_name[key, field] for key in self.rouge_keys for field in sorted(Score._fields)}
 
     def set_dtype(self, dst_type: Any) -> Self:
         """Chooses the results' dtype. The sums stay exact.

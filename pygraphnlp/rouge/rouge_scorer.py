@@ -52,7 +52,7 @@ class RougeScorer:
         self.rouge_types = rouge_types
         self._split_summaries = split_summaries
         self._tokenizer = as_tokenizer(tokenizer, use_stemmer)
-        self._compiled.score_batch(rouge_types, (), (), False)  # refuses an invalid type
+        compiled_for_tokens.score(rouge_types, (), ())  # refuses an invalid type
 
     @property
     def _tokenizer(self) -> Any:

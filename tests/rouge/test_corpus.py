@@ -30,6 +30,14 @@ def test_compute_gives_rouge_scores_f1_and_its_mean(references, options):
     assert rouge.compute(**arguments) == pytest.approx({name: np.mean(expected[name]) for name in TYPES}, rel=1e-14)
 
 
+def test_a_few_pairs_score_as_they_do_among_many():
+    few, many = (
+        rouge.compute(predictions=PREDICTIONS[:count], references=SINGLES[:count], use_aggregator=False)
+        for count in (3, 30)
+    )
+    assert few == {name: values[:3] for name, values in many.items()}
+
+
 def test_compute_takes_types_and_a_function_as_tokenizer():
     result = rouge.compute(predictions=["A b"], references=["a b"], rouge_types=["rouge1"], tokenizer=str.split)
     assert result == {"rouge1": 0.5}

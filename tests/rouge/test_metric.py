@@ -91,7 +91,7 @@ def test_a_refused_batch_changes_nothing():
     with pytest.raises(ValueError, match="preds has 2 texts, but target has 1"):
         metric.update(["a", "b"], ["a"])
     with pytest.raises(TypeError, match=r"target\[1\] must be text"):
-        metric.update(["a", "b"], ["a", None])
+        metric(["a", "b"], ["a", None])
     assert metric.compute() == expected
 
 
