@@ -97,8 +97,10 @@ class ROUGEScore(Metric):
         self._scorer = RougeScorer(self.rouge_keys, use_stemmer, split_summaries, choice)
         self._result_dtype = torch.float32
         self.add_state("count", torch.tensor(0), dist_reduce_fx="sum")
-        for key in self.rouge_keys:
-            self.add_state(f"{key}_sums", torch.zeros(len(Score._fields), dtype=torch.int64), dist_reduce_fx="sum")
+        # One for each key, as a `MetricCollection` merges metrics whose states have equal names and values.
+        self._state_names = [f"{key}_sums" for key in self.rouge_keys]
+        for name in self._state_names:
+            self.add_state(name, torch.zeros(len(Score._fields), dtype=torch.int64), dist_reduce_fx="sum")
 
     def update(self, preds: str | Iterable[str], target: str | References) -> None:
         """Adds a batch.
@@ -120,13 +122,10 @@ class ROUGEScore(Metric):
         )
         table = np.stack(list(scores.values()))  # [keys, B, 3]
         sums = torch.from_numpy(np.rint(table * _UNITS).astype(np.int64).sum(1)).to(self.device)
-        for state, added in zip(self._sums(), sums, strict=True):
-            state += added
-        self.count += table.shape[1]
-
-    def _sums(self) -> list[Tensor]:
-        """A state for each key, as a `MetricCollection` merges metrics whose states have equal names and values."""
-        return [getattr(self, f"{key}_sums") for key in self.rouge_keys]
+        # Not in place: a reset under `torch.inference_mode` leaves states that cannot be changed outside it.
+        for name, added in zip(self._state_names, sums, strict=True):
+            setattr(self, name, getattr(self, name) + added)
+        self.count = self.count + table.shape[1]
 
     def compute(self) -> dict[str, Tensor]:
         """Averages all that was added since the last reset.
@@ -134,8 +133,8 @@ class ROUGEScore(Metric):
         Returns:
             A scalar for each of "rouge1_fmeasure", "rouge1_precision", "rouge1_recall" and so on.
         """
-        sums = torch.cat(self._sums()).cpu().double() / _UNITS  # not every device has doubles
-        means = (sums / self.count.cpu()).to(self.device, self._result_dtype)
+        sums = torch.cat([getattr(self, name) for name in self._state_names]).cpu()  # not every device has doubles
+        means = (sums.double() / _UNITS / self.count.cpu()).to(self.device, self._result_dtype)
         by_name = dict(zip(itertools.product(self.rouge_keys, Score._fields), means, strict=True))
         return {f"{key}_{field}": by_name[key, field] for key in self.rouge_keys for field in sorted(Score._fields)}
 

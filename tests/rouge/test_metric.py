@@ -77,7 +77,8 @@ def test_lines_as_sentences():
 def test_in_a_collection_that_is_copied_cast_and_reset():
     collection = torchmetrics.MetricCollection({"plain": rouge.ROUGEScore(normalizer=str.lower)}, prefix="val_")
     collection.update(["x"], ["y"])
-    collection.reset()
+    with torch.inference_mode():
+        collection.reset()
     collection.update(PREDICTIONS[:9], SINGLES[:9])
     collection = pickle.loads(pickle.dumps(collection.clone().set_dtype(torch.half)))
     collection.update(PREDICTIONS[9:], SINGLES[9:])
