@@ -13,7 +13,7 @@ from pygraphnlp import nn, ops
 from pygraphnlp.nn import gat, gcn
 
 from ..support.graphs import random_edges
-from ..support.peers import import_peer
+from ..support.peers import import_peer, needs_torchscript
 from .test_graph_layers import LISTED, assert_same, both, inputs_for
 
 geometric = import_peer("torch_geometric")
@@ -196,7 +196,7 @@ def test_to_hetero_sums_over_edge_types(name):
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.*")
-@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
+@needs_torchscript
 def test_torchscript_compiles_the_peer_s_code():
     model, inputs = models("GCNConv")[0], inputs_for("GCNConv")
     expected = model(*inputs)

@@ -11,6 +11,13 @@ from ..support.graphs import TOLERANCE, assert_near, each_dtype, moved, random_e
 from ..support.peers import import_peer
 
 
+@pytest.fixture(params=["usual", "tiles"])
+def route(request, monkeypatch):
+    """The GPU's route also runs on the CPU's aggregation kernels."""
+    if request.param == "tiles":
+        monkeypatch.setattr("pygraphnlp.ops.rgcn.core", object())
+
+
 def by_edges(x, weight, root, bias, edge_index, edge_type, targets, mean):
     out = bias.expand(targets, -1) + (0 if root is None else x @ root) + 0 * (x.sum() + weight.sum())
     matrices = [torch.block_diag(*blocks) for blocks in weight]
@@ -55,8 +62,12 @@ def assert_matches_the_loop(device, dtype, given, tolerance):
     ],
     ids=str,
 )
-def test_matches_a_loop_over_the_edges(kernel_device, sizes):
-    assert_matches_the_loop(kernel_device, torch.float32, arguments(**sizes), TOLERANCE[torch.float32])
+def test_matches_a_loop_over_the_edges(device, route, sizes):
+    assert_matches_the_loop(device, torch.float32, arguments(**sizes), TOLERANCE[torch.float32])
+
+
+def test_on_each_set_of_kernels(kernel_device):
+    assert_matches_the_loop(kernel_device, torch.float32, arguments(4, 4, 7, 2), TOLERANCE[torch.float32])
 
 
 @each_dtype
@@ -108,7 +119,7 @@ def test_opcheck():
         ([[0], [1]], None, "edge_type"),
     ],
 )
-def test_a_bad_graph_is_named(x, edges, types, named):
+def test_a_bad_graph_is_named(route, x, edges, types, named):
     with pytest.raises((IndexError, RuntimeError, TypeError, ValueError), match=named):
         RGCNConv(4, 2, 3)(x, torch.tensor(edges), types and torch.tensor(types))
 
@@ -153,7 +164,7 @@ def inputs(nodes, edges, device):
     return [each.to(device) for each in (torch.randn(nodes, 6), random_edges(nodes, edges), torch.randint(5, (edges,)))]
 
 
-def test_one_compiled_graph_serves_every_size(device):
+def test_one_compiled_graph_serves_every_size(device, route):
     torch.compiler.reset()
     layer = nn.RGCNConv(6, 4, 5, num_bases=2).to(device)
     compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
@@ -164,9 +175,9 @@ def test_one_compiled_graph_serves_every_size(device):
 
 
 @pytest.mark.parametrize("options", [{}, {"num_bases": 2}], ids=str)
-def test_autocast(kernel_device, options):
-    layer, given = RGCNConv(6, 4, 5, **options).to(kernel_device), inputs(9, 30, kernel_device)
-    with torch.autocast(kernel_device, torch.float16):
+def test_autocast(device, route, options):
+    layer, given = RGCNConv(6, 4, 5, **options).to(device), inputs(9, 30, device)
+    with torch.autocast(device, torch.float16):
         mixed = step(layer, *given)
     assert mixed[0].dtype == torch.float16
     for actual, expected in zip(mixed, step(layer, *given), strict=True):
