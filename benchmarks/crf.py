@@ -1,12 +1,15 @@
-"""`nn.CRF` beside pytorch-crf: decoding to lists, the loss with its gradients, marginals and n-best."""
+"""`nn.CRF` beside pytorch-crf, hmmlearn and torbi: decoding to lists, the loss with its gradients, marginals and n-best."""
 
 import dataclasses
+import importlib
+import sys
 from collections.abc import Callable, Iterator
-from functools import partial
-from typing import NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import torch
 import torchcrf
+from hmmlearn import _hmmc
 from torch import Tensor
 
 from pygraphnlp.nn import CRF
@@ -26,6 +29,7 @@ class Shape(NamedTuple):
 
 SHAPES = [
     Shape(1, 40, 3),
+    Shape(2, 53, 3, batch_first=True),
     Shape(7, 53, 17, ragged=True),
     Shape(32, 128, 9, ragged=True, batch_first=True),
     Shape(64, 256, 37),
@@ -33,6 +37,8 @@ SHAPES = [
 ]
 GPU_SHAPES = [Shape(1024, 128, 17, ragged=True, batch_first=True), Shape(512, 128, 128, batch_first=True)]
 PATHS = 4  # of n-best
+WARP = 32
+NEVER = -1e4  # the score of a tag that only pads
 
 
 def _lengths(shape: Shape, setting: Setting) -> Tensor:
@@ -68,8 +74,47 @@ def _peer_best_scores(peer: torchcrf.CRF, emissions: Tensor, mask: Tensor) -> Te
     return (best + peer.end_transitions[:, None]).flatten(1).topk(PATHS).values
 
 
-def _assert_same_tags(ours: list[list[int]], theirs: list[list[int]]) -> None:
-    if ours != theirs:
+@cache
+def _torbi() -> Any:
+    try:
+        return importlib.import_module("torbi")
+    except (ImportError, OSError) as error:  # its wheel has a library for only some versions of torch
+        print(f"torbi is not timed: {error}", file=sys.stderr)
+        return None
+
+
+@torch.no_grad()
+def _compiled_decoders(peer: torchcrf.CRF, emissions: Tensor, mask: Tensor) -> dict[str, Call]:
+    """Neither has end scores or masks. Their inputs are made beforehand, and they give arrays, not lists."""
+    if not peer.batch_first:
+        emissions, mask = emissions.transpose(0, 1), mask.T
+    lengths = mask.sum(1)
+    scores = emissions.double().clone(memory_format=torch.contiguous_format)
+    scores[torch.arange(len(scores)), lengths - 1] += peer.end_transitions
+    if scores.is_cpu:
+        start, moves = (values.double().exp().numpy() for values in (peer.start_transitions, peer.transitions))
+        rows = [row[:length].numpy() for row, length in zip(scores, lengths, strict=True)]
+        return {"hmmlearn": lambda: [_hmmc.viterbi(start, moves, row)[1] for row in rows]}
+    if (torbi := _torbi()) is None:
+        return {}
+    # Its kernel reads a whole warp of tags however few there are, and takes the transitions by target.
+    spare = max(0, WARP - peer.num_tags)
+    pad = partial(torch.nn.functional.pad, value=NEVER)
+    by_target = pad(peer.transitions.T.float(), (0, spare, 0, spare)).contiguous()
+    start = pad(peer.start_transitions.float(), (0, spare))
+    inputs = pad(scores.float(), (0, spare)), lengths.int(), by_target, start
+    return {"torbi": lambda: torbi.decode(*inputs).cpu()}
+
+
+def _assert_same_tags(ours: list[list[int]], theirs: Any) -> None:
+    """pytorch-crf's lists are ours exactly. The others add in another order or type, so a near tie may differ."""
+    if isinstance(theirs[0], list):
+        agree = ours == theirs
+    else:
+        rows = zip(ours, theirs, strict=True)
+        same = [tag == other for own, row in rows for tag, other in zip(own, row.tolist(), strict=False)]
+        agree = sum(same) >= 0.99 * sum(map(len, ours))
+    if not agree:
         raise AssertionError("the decoded tags differ")
 
 
@@ -92,7 +137,7 @@ def _decode_and_loss(
         "CRF decode",
         name,
         partial(ours.decode, emissions.detach(), mask),
-        {"pytorch-crf": partial(peer.decode, emissions, mask)},
+        {"pytorch-crf": partial(peer.decode, emissions, mask), **_compiled_decoders(peer, emissions, mask)},
         flops=product,
         bytes=scores + 8 * steps,
         check=_assert_same_tags,

@@ -21,9 +21,30 @@ py::list crf_tag_lists(const Array& tags) {
   return lists;
 }
 
-// Viterbi straight to lists. For one short sentence, making output tensors would take longer than decoding.
-py::list crf_decode(StridedArray emissions, const Array& transitions, const Array& start, const Array& end,
-                    StridedArray mask, bool batch_first) {
+// `scores` plus `penalty`, in `sums`. With no penalty, `scores` itself.
+Array penalised(Array scores, const Array& penalty, Buffer<float>& sums) {
+  if (!penalty) return scores;
+  const int64_t size = scores.shape[0] * (scores.rank == 2 ? scores.shape[1] : 1);
+  require(scores && scores.dtype == DType::float32 && penalty.dtype == DType::float32 && scores.rank == penalty.rank &&
+          std::equal(scores.shape, scores.shape + scores.rank, penalty.shape));
+  sums = Buffer<float>(size);
+  std::transform(scores.as<float>(), scores.as<float>() + size, penalty.as<float>(), sums.data(), std::plus{});
+  scores.data = sums.data();
+  return scores;
+}
+
+// Viterbi straight to lists. For one short sentence, making output tensors or adding a layer's penalties in torch
+// would take longer than decoding. The tensors are on the CPU, and any other misfit raises.
+py::list crf_decode(StridedArray emissions, Array transitions, Array start, Array end, StridedArray mask,
+                    bool batch_first, const Array& transition_penalty, const Array& start_penalty,
+                    const Array& end_penalty) {
+  require(emissions.rank == 3 && (emissions.dtype == DType::float32 || emissions.dtype == DType::float64));
+  for (const Array* scores : {&transitions, &start, &end}) require(*scores && scores->dtype == emissions.dtype);
+  require(!mask.rank || (mask && mask.dtype <= DType::uint8));
+  Buffer<float> sums[3];
+  transitions = penalised(transitions, transition_penalty, sums[0]);
+  start = penalised(start, start_penalty, sums[1]);
+  end = penalised(end, end_penalty, sums[2]);
   emissions = batch_major(emissions, batch_first);
   mask = batch_major(mask, batch_first);
   const int64_t batch = emissions.shape[0], length = emissions.shape[1];

@@ -2,31 +2,45 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from .. import ops
 from ..ops import _crf_lists
+from ..ops._torch import parameter
 from ..ops.crf import path_score
+from ._pretrained import InitialisedOnLoad
 from .tag_schemes import Transition
 
+_PENALTIES = ("transition_penalty", "start_penalty", "end_penalty")
+_NO_PENALTIES = (None, None, None)
 
-class CRF(nn.Module):
+
+class CRF(InitialisedOnLoad):
     """A linear-chain conditional random field.
 
-    Emissions are `[T,B,K]`, and tags and masks `[T,B]`; with `batch_first`, `[B,T,K]` and `[B,T]`. A masked
-    position is skipped wherever it stands, and so is one whose tag is `ignore_index`. `forbidden` holds the
-    pairs `(from, to)` that no path may take, with None for the start or the end: see `forbidden_transitions`.
+    Shapes are given for `batch_first`. Otherwise B and T change places in each that has both. A masked position is
+    skipped wherever it stands, and so is one whose tag is `ignore_index`.
+
+    Args:
+        num_tags: K.
+        batch_first: Whether the batch comes before time.
+        ignore_index: The tag of a position to skip.
+        forbidden: The pairs of tags `(from, to)` that no path may take, with None for the start or the end.
+            `forbidden_transitions` lists them for a tagging scheme.
+        constrain_training: False applies `forbidden` to decoding and marginals only, as AllenNLP does, so that gold
+            tags which break the scheme still have a finite loss.
     """
 
     __constants__ = ("_is_constrained",)
-    __jit_ignored_attributes__ = ("forbidden",)
+    __jit_ignored_attributes__ = (*InitialisedOnLoad.__jit_ignored_attributes__, "forbidden")  # type: ignore[assignment]
 
     transition_penalty: Tensor
     start_penalty: Tensor
     end_penalty: Tensor
+    constrain_training = True  # for layers that were pickled without it
 
     def __init__(
         self,
@@ -34,6 +48,7 @@ class CRF(nn.Module):
         batch_first: bool = False,
         ignore_index: int = -100,
         forbidden: Iterable[Transition] = (),
+        constrain_training: bool = True,
     ) -> None:
         if num_tags <= 0:
             raise ValueError(f"invalid number of tags: {num_tags}")
@@ -41,6 +56,7 @@ class CRF(nn.Module):
         self.num_tags = num_tags
         self.batch_first = batch_first
         self.ignore_index = ignore_index
+        self.constrain_training = constrain_training
         self.forbidden = tuple((source, target) for source, target in forbidden)
         for pair in self.forbidden:
             if pair == (None, None) or any(tag is not None and tag not in range(num_tags) for tag in pair):
@@ -49,22 +65,34 @@ class CRF(nn.Module):
         self.end_transitions = nn.Parameter(torch.empty(num_tags))
         self.transitions = nn.Parameter(torch.empty(num_tags, num_tags))
         self._is_constrained = bool(self.forbidden)
-        self._awaits_values = self.transitions.is_meta
+        self._write_penalties()
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Draws every transition score from U(-0.1, 0.1)."""
-        for parameter in (self.start_transitions, self.end_transitions, self.transitions):
-            nn.init.uniform_(parameter, -0.1, 0.1)
-        self._write_penalties(self.transitions)
+        for name in ("start_transitions", "end_transitions", "transitions"):
+            self._initialise(name, getattr(self, name))
+
+    def _initialise(self, name: str, scores: nn.Parameter) -> None:
+        nn.init.uniform_(scores, -0.1, 0.1)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(num_tags={self.num_tags})"
 
     def forward(self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None, reduction: str = "sum") -> Tensor:
-        """The log-likelihood of `tags`, or minus the loss. `reduction` is none, sum, mean or token_mean."""
+        """The log-likelihood of `tags`, which is minus the loss.
+
+        Args:
+            emissions: `[B,T,K]`, each tag's score at each position.
+            tags: `[B,T]`, the gold tags.
+            mask: `[B,T]`, non-zero at real positions.
+            reduction: "none", "sum", "mean" over sequences, or "token_mean".
+
+        Returns:
+            A scalar, or `[B]` with no reduction.
+        """
         self._validate(emissions, tags, mask)
-        emissions, transitions, start, end = self._scores(emissions)
+        emissions, transitions, start, end = self._scores(emissions, constrained=self.constrain_training)
         return ops.crf_log_likelihood(
             emissions,
             tags,
@@ -75,28 +103,51 @@ class CRF(nn.Module):
             self.ignore_index,
             reduction,
             self.batch_first,
-            True,
+            validate=True,
         )
 
     @torch.jit.export
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> list[list[int]]:
-        """Each sequence's best tags, one for each position that the mask has on."""
-        self._validate(emissions, None, mask)
+        """The best tags, by Viterbi's algorithm.
+
+        Args:
+            emissions: `[B,T,K]`.
+            mask: `[B,T]`, non-zero at real positions.
+
+        Returns:
+            A list for each sequence, with a tag for each real position.
+        """
         if not torch.jit.is_scripting() and not torch.compiler.is_compiling():
-            emissions, transitions, start, end = self._scores(emissions)
-            return _crf_lists.best_tag_lists(emissions, transitions, start, end, mask, self.batch_first)
+            return self._decode_eagerly(emissions, mask)
+        self._validate(emissions, None, mask)
         emissions, transitions, start, end, mask = self._op_inputs(emissions, mask)
         tags = ops.crf_viterbi(emissions, transitions, start, end, mask, True)[0]
         return _crf_lists.select_lists(tags, mask)
 
     @torch.jit.export
     def decode_padded(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
-        """The best tags, shaped like the mask and -1 where it is off. This compiles and exports."""
+        """`decode` as a tensor, so that it compiles and exports.
+
+        Args:
+            emissions: `[B,T,K]`.
+            mask: `[B,T]`, non-zero at real positions.
+
+        Returns:
+            `[B,T]`, with -1 where masked.
+        """
         return self.viterbi(emissions, mask)[0]
 
     @torch.jit.export
     def viterbi(self, emissions: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The tags of `decode_padded`, and each path's score `[B]`."""
+        """The best paths, with their scores.
+
+        Args:
+            emissions: `[B,T,K]`.
+            mask: `[B,T]`, non-zero at real positions.
+
+        Returns:
+            The tags of `decode_padded`, and scores `[B]`, which carry no gradient.
+        """
         self._validate(emissions, None, mask)
         emissions, transitions, start, end, mask = self._op_inputs(emissions, mask)
         tags, scores = ops.crf_viterbi(emissions, transitions, start, end, mask, True)
@@ -104,7 +155,16 @@ class CRF(nn.Module):
 
     @torch.jit.export
     def nbest(self, emissions: Tensor, n: int, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The `n` best paths in order: tags `[T,n,B]` (`[B,n,T]` if `batch_first`) and scores `[B,n]`."""
+        """The `n` best paths, best first.
+
+        Args:
+            emissions: `[B,T,K]`.
+            n: How many paths.
+            mask: `[B,T]`, non-zero at real positions.
+
+        Returns:
+            Tags `[B,n,T]` and scores `[B,n]`. A path that does not exist has tags of -1 and a score of -inf.
+        """
         self._validate(emissions, None, mask)
         emissions, transitions, start, end, mask = self._op_inputs(emissions, mask)
         tags, scores = ops.crf_nbest(emissions, transitions, n, start, end, mask, True)
@@ -112,18 +172,47 @@ class CRF(nn.Module):
 
     @torch.jit.export
     def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
-        """The probability of each tag at each position, shaped like the emissions, and 0 where masked."""
+        """The probability of each tag at each position.
+
+        Args:
+            emissions: `[B,T,K]`.
+            mask: `[B,T]`, non-zero at real positions.
+
+        Returns:
+            `[B,T,K]`, with 0 where masked.
+        """
         self._validate(emissions, None, mask)
         emissions, transitions, start, end, mask = self._op_inputs(emissions, mask)
         marginals = ops.crf_marginals(emissions, transitions, start, end, mask, True)
         return marginals if self.batch_first else marginals.transpose(0, 1)
 
     def score(self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None) -> Tensor:
-        """`[B]`: the sum of the scores along `tags`. Unlike a decoded path's score, it has a gradient."""
+        """The sum of the scores along `tags`. Unlike a decoded path's score, it has a gradient.
+
+        Args:
+            emissions: `[B,T,K]`.
+            tags: `[B,T]`.
+            mask: `[B,T]`, non-zero at real positions.
+
+        Returns:
+            `[B]`.
+        """
         self._validate(emissions, tags, mask)
-        emissions, transitions, start, end, mask = self._op_inputs(emissions, mask)
+        emissions, transitions, start, end, mask = self._op_inputs(emissions, mask, self.constrain_training)
         tags = tags if self.batch_first else tags.t()
         return path_score(emissions, tags, transitions, start, end, mask, self.ignore_index)
+
+    def _decode_eagerly(self, emissions: Tensor, mask: Tensor | None) -> list[list[int]]:
+        transitions = parameter(self, "transitions")
+        start, end = parameter(self, "start_transitions"), parameter(self, "end_transitions")
+        penalties: Any = _NO_PENALTIES
+        if self._is_constrained:
+            penalties = self._penalties(transitions.device)
+        lists = _crf_lists.quick_tag_lists(emissions, transitions, start, end, mask, self.batch_first, penalties)
+        if lists is not None:
+            return lists
+        self._validate(emissions, None, mask)
+        return _crf_lists.best_tag_lists(*self._scores(emissions, constrained=True), mask, self.batch_first)
 
     def _validate(self, emissions: Tensor, tags: Tensor | None = None, mask: Tensor | None = None) -> None:
         """The messages are pytorch-crf's. The kernels check the values."""
@@ -137,13 +226,14 @@ class CRF(nn.Module):
         if mask is not None:
             _check_positions("mask", mask, shape[0], shape[1])
 
-    def _scores(self, emissions: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def _scores(self, emissions: Tensor, constrained: bool) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         transitions: Tensor = self.transitions
         start: Tensor = self.start_transitions
         end: Tensor = self.end_transitions
-        if self._is_constrained:
-            transitions = transitions + self.transition_penalty
-            start, end = start + self.start_penalty, end + self.end_penalty
+        if self._is_constrained:  # noqa: SIM102 (TorchScript skips a branch on a constant)
+            if constrained:
+                penalties = self._penalties(transitions.device)
+                transitions, start, end = transitions + penalties[0], start + penalties[1], end + penalties[2]
         # The ops refuse to mix float64 with other types, where pytorch-crf promotes.
         if emissions.dtype == torch.float64:
             return emissions, transitions.double(), start.double(), end.double()
@@ -152,41 +242,42 @@ class CRF(nn.Module):
         return emissions, transitions, start, end
 
     def _op_inputs(
-        self, emissions: Tensor, mask: Tensor | None
+        self, emissions: Tensor, mask: Tensor | None, constrained: bool = True
     ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None]:
-        emissions, transitions, start, end = self._scores(emissions)
+        emissions, transitions, start, end = self._scores(emissions, constrained)
         if self.batch_first:
             return emissions, transitions, start, end, mask
         return emissions.transpose(0, 1), transitions, start, end, None if mask is None else mask.t()
 
-    def _write_penalties(self, like: Tensor) -> None:
+    def _write_penalties(self) -> None:
+        """0 or -inf for each parameter. They are not buffers, which averaging makes NaN and `to_empty` erases."""
         if not self.forbidden:
             return
         edge = self.num_tags  # stands for the start as a row, and for the end as a column
         pairs = [[edge if tag is None else tag for tag in pair] for pair in self.forbidden]
-        table = torch.zeros(edge + 1, edge + 1, dtype=like.dtype, device="cpu")
+        table = torch.zeros(edge + 1, edge + 1, dtype=torch.float32, device="cpu")
         table[torch.tensor(pairs, device="cpu").unbind(1)] = -math.inf
         parts = table[:edge, :edge], table[edge, :edge], table[:edge, edge]
-        for name, part in zip(("transition_penalty", "start_penalty", "end_penalty"), parts, strict=True):
-            # Outside the state dict, which so stays pytorch-crf's.
-            self.register_buffer(name, part.contiguous().to(like.device, copy=True), persistent=False)
+        for name, part in zip(_PENALTIES, parts, strict=True):
+            setattr(self, name, part.clone(memory_format=torch.contiguous_format))
+        self._move_penalties()
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        super()._load_from_state_dict(*args, **kwargs)
-        if self._awaits_values and not self.transitions.is_meta:
-            self._awaits_values = False
-            self._write_penalties(self.transitions)
+    def _move_penalties(self) -> None:
+        if self._is_constrained and not self.transitions.is_meta:
+            for name in _PENALTIES:
+                setattr(self, name, getattr(self, name).to(self.transitions.device))
 
-    def __getattr__(self, name: str) -> Any:
-        # Hugging Face builds a model on the meta device, gives empty memory to what the checkpoint lacks, and
-        # initialises only layers that it knows. It first asks each for this attribute: the cue to do it here.
-        if name == "_is_hf_initialized" and self._awaits_values and not self.transitions.is_meta:
-            self._awaits_values = False
-            for parameter in self.parameters():
-                if not getattr(parameter, name, False):
-                    nn.init.uniform_(parameter, -0.1, 0.1)
-            self._write_penalties(self.transitions)
-        return super().__getattr__(name)
+    def _penalties(self, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+        if self.transition_penalty.device == device:
+            return self.transition_penalty, self.start_penalty, self.end_penalty
+        if not torch.jit.is_scripting() and not torch.compiler.is_compiling():
+            self._move_penalties()  # a loader has put the parameters in place without moving the module
+        return self.transition_penalty.to(device), self.start_penalty.to(device), self.end_penalty.to(device)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        super()._apply(*args, **kwargs)
+        self._move_penalties()
+        return self
 
 
 def _check_positions(name: str, tensor: Tensor, first: int, second: int) -> None:

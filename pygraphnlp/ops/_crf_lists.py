@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ._backends import core, use_one_thread_if_forked
+from ._backends import core, for_tensor, use_one_thread_if_forked
 from .crf import crf_best_paths, crf_viterbi, prepare_inputs, swap_batch_and_time
 
 
@@ -18,19 +18,44 @@ def select_lists(tags: Tensor, mask: Tensor | None) -> list[list[int]]:
     return lists
 
 
+def quick_tag_lists(
+    emissions: Tensor,
+    transitions: Tensor,
+    start: Tensor,
+    end: Tensor,
+    mask: Tensor | None,
+    batch_first: bool,
+    penalties: tuple[Tensor, Tensor, Tensor] | tuple[None, None, None] = (None, None, None),
+) -> list[list[int]] | None:
+    """`best_tag_lists` with the checks left to the core, as on one sentence ours would outlast the decoding.
+
+    None if the inputs are not plain CPU tensors that it reads as they are, or if a row has no path.
+    """
+    if not (type(emissions) is Tensor and emissions.is_cpu and transitions.is_cpu and start.is_cpu and end.is_cpu):
+        return None
+    if mask is not None:
+        if not (type(mask) is Tensor and mask.is_cpu and mask.ndim):
+            return None
+        if mask.dtype is torch.int64:  # as tokenizers give it
+            use_one_thread_if_forked()
+            mask = mask.bool()
+    if for_tensor("crf", emissions).module is not core:
+        return None
+    try:
+        lists = core.crf_decode(emissions, transitions, start, end, mask, batch_first, *penalties)
+    except (RuntimeError, ValueError):  # the checked route converts the inputs, or names the fault
+        return None
+    return lists if all(lists) else None
+
+
 def best_tag_lists(
     emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor | None, batch_first: bool
 ) -> list[list[int]]:
     """`select_lists` of the best paths, by a shorter way, with one copy from a GPU."""
     use_one_thread_if_forked()
     backend, inputs = prepare_inputs(emissions, transitions, start, end, mask)
-    is_readable = backend.module is core and type(emissions) is Tensor
-    lists = core.crf_decode(*inputs, batch_first) if is_readable else None
-    if lists is not None and all(lists):
-        return lists
-
     inputs = inputs if batch_first else swap_batch_and_time(inputs)
-    if lists is None and not backend.is_reference and type(emissions) is Tensor:
+    if not backend.is_reference and type(emissions) is Tensor:
         with torch.no_grad():
             lists = core.crf_tag_lists(crf_best_paths(*inputs, False, None)[0].cpu())
         if all(lists):

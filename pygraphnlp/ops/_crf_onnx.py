@@ -4,12 +4,15 @@ import torch
 from torch import Tensor
 
 from ..reference.crf import crf_viterbi, viterbi_loop, viterbi_step
+from . import _torch
 
 
 def _viterbi_scan(
     emissions: Tensor, mask: Tensor, follows: Tensor, transitions: Tensor, start: Tensor, end: Tensor
 ) -> tuple[Tensor, Tensor]:
-    from torch._higher_order_ops.scan import scan
+    scan = _torch.find_scan()
+    if scan is None:
+        raise RuntimeError("this torch has no `scan`, so it cannot export Viterbi's loop for any length")
 
     def advance(best: Tensor, step: list[Tensor]) -> tuple[Tensor, Tensor]:
         return viterbi_step(best, step[0], step[1], step[2], transitions, start)
@@ -34,6 +37,6 @@ def viterbi_for_onnx(
 ) -> tuple[Tensor, Tensor]:
     """ONNX cannot raise, so `validate` has no effect."""
     # The older exporter traces, and keeps a loop only if TorchScript compiled it.
-    loop = torch.jit.script(viterbi_loop) if torch.jit.is_tracing() else _viterbi_scan
+    loop = torch.jit.script_if_tracing(viterbi_loop) if _torch.is_tracing() else _viterbi_scan
     start, end = (None if scores is None else scores.detach() for scores in (start, end))
     return crf_viterbi(emissions.detach(), transitions.detach(), start, end, mask, loop)

@@ -4,6 +4,7 @@ Every kernel starts with the same five inputs: emissions `[B,T,K]` and mask `[B,
 and contiguous transitions `[K,K]`, start `[K]` and end `[K]`.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from .. import reference
 from ..reference.crf import REDUCTIONS
+from . import _torch
 from ._backends import HALVES, Backend, select
 from ._checks import INTEGERS, as_integer, as_parameter, cast, check_float, check_rank, check_shape, check_tensor
 from ._crf_onnx import viterbi_for_onnx
@@ -19,7 +21,7 @@ from ._library import Kernel, backward_in_python, needs_gradient, onnx_forms, pu
 Inputs = tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None]
 
 MOST_PATHS = 2**24
-_TRELLIS_SLACK = 16  # as in csrc/crf_likelihood.cpp
+_TRELLIS_SLACK = 16  # as in csrc/crf/likelihood.cpp
 
 
 @Kernel
@@ -123,12 +125,8 @@ def crf_posteriors_backward(
     absent = transitions.new_zeros(len(transitions))
     if not emissions.numel():  # the reference would still walk an empty batch's whole length
         return emissions.new_zeros(emissions.shape), transitions.new_zeros(transitions.shape), absent, absent.clone()
-    # An op's body runs with autograd switched off. torch.func would not mind, but fails under hooks and modes.
-    with torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.AutogradFunctionality, False), torch.enable_grad():
-        scores: Any = [
-            (absent if x is None else x).detach().requires_grad_() for x in (emissions, transitions, start, end)
-        ]
-        gradients = torch.autograd.grad(reference.crf_marginals(*scores, mask=mask), scores, grad)  # type: ignore[misc]
+    scores = [absent if x is None else x for x in (emissions, transitions, start, end)]
+    gradients = _torch.vector_jacobian_product(partial(reference.crf_marginals, mask=mask), scores, grad)
     return tuple(gradient.clone(memory_format=torch.contiguous_format) for gradient in gradients)  # type: ignore[return-value]
 
 
@@ -167,6 +165,7 @@ def _are_ready(emissions: Tensor, count: int, transitions: Any, start: Any, end:
 def prepare_inputs(
     emissions: Tensor, transitions: Tensor, start: Tensor | None, end: Tensor | None, mask: Tensor | None
 ) -> tuple[Backend, Inputs]:
+    """Checks the five inputs, and brings them to the form that the chosen back end reads."""
     check_float("emissions", emissions)
     check_rank("emissions", emissions, "BTK")
     batch, length, count = emissions.shape
@@ -189,6 +188,7 @@ def prepare_inputs(
 
 
 def swap_batch_and_time(inputs: Inputs) -> Inputs:
+    """Views of time-major inputs as batch-major ones."""
     emissions, transitions, start, end, mask = inputs
     return emissions.transpose(0, 1), transitions, start, end, None if mask is None else mask.t()
 
@@ -203,10 +203,10 @@ def _as_tags(tags: Tensor, emissions: Tensor) -> Tensor:
 
 def _require(holds: Tensor, message: str, validate: bool) -> None:
     """A kernel's check of values, for the reference."""
-    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active() or type(holds) is not Tensor:
+    if torch.compiler.is_compiling() or _torch.in_torch_func() or type(holds) is not Tensor:
         return  # the values cannot be read; a bad tag still fails as an index
     if holds.is_cuda and (not validate or torch.cuda.is_current_stream_capturing()):
-        torch._assert_async(holds.all(), message)
+        _torch.assert_async(holds.all(), message)
     elif not holds.all():
         raise ValueError(message)
 
@@ -234,11 +234,18 @@ def crf_viterbi(
     mask: Tensor | None = None,
     validate: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """The best path through `emissions [B,T,K]`: tags `[B,T]`, -1 where masked, and scores `[B]`.
+    """The best path, by Viterbi's algorithm. The lowest tag wins a tie.
 
-    `transitions[i, j]` scores tag i followed by tag j. The lowest tag wins a tie. A row that has no path gets
-    tags of -1 and a score of -inf. Scores carry no gradient. `validate` makes a mask row with nothing on a
-    ValueError, which costs a GPU one sync.
+    Args:
+        emissions: `[B,T,K]`, each tag's score at each position.
+        transitions: `[K,K]`; `[i, j]` scores tag i followed by tag j.
+        start, end: `[K]`, the scores of the first and last tags.
+        mask: `[B,T]`, non-zero at real positions. The others are skipped wherever they stand.
+        validate: Makes a mask row with nothing on a ValueError. That costs a GPU one sync.
+
+    Returns:
+        Tags `[B,T]`, -1 where masked, and scores `[B]`, which carry no gradient. A row that has no path gets tags
+        of -1 and a score of -inf.
     """
     backend, inputs = prepare_inputs(emissions, transitions, start, end, mask)
     if backend.is_reference:
@@ -260,7 +267,19 @@ def crf_nbest(
     mask: Tensor | None = None,
     validate: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """The `n` best paths, best first: tags `[B,n,T]` and scores `[B,n]`, each as in `crf_viterbi`."""
+    """The `n` best paths, best first.
+
+    Args:
+        emissions: `[B,T,K]`, each tag's score at each position.
+        transitions: `[K,K]`; `[i, j]` scores tag i followed by tag j.
+        n: How many paths.
+        start, end: `[K]`, the scores of the first and last tags.
+        mask: `[B,T]`, non-zero at real positions. The others are skipped wherever they stand.
+        validate: Makes a mask row with nothing on a ValueError. That costs a GPU one sync.
+
+    Returns:
+        Tags `[B,n,T]` and scores `[B,n]`, each as in `crf_viterbi`.
+    """
     backend, inputs = prepare_inputs(emissions, transitions, start, end, mask)
     n = as_integer("n", n, 0, MOST_PATHS)
     if backend.is_reference:
@@ -282,11 +301,22 @@ def crf_log_likelihood(
     batch_first: bool = True,
     validate: bool = False,
 ) -> Tensor:
-    """`[B]`: the log-probability of `tags [B,T]`. A tag equal to `ignore_index` masks its position.
+    """The log-probability of `tags`.
 
-    `reduction` is none, sum, mean or token_mean. Without `batch_first`, emissions, tags and mask all start
-    with `[T,B]`. `validate` makes a mask row with nothing on a ValueError, and a tag out of range one on a
-    GPU too, where it is otherwise a device assert. That costs a GPU one sync.
+    Args:
+        emissions: `[B,T,K]`, each tag's score at each position.
+        tags: `[B,T]`.
+        transitions: `[K,K]`; `[i, j]` scores tag i followed by tag j.
+        start, end: `[K]`, the scores of the first and last tags.
+        mask: `[B,T]`, non-zero at real positions. The others are skipped wherever they stand.
+        ignore_index: A tag that masks its position.
+        reduction: "none", "sum", "mean" over sequences, or "token_mean".
+        batch_first: If False, emissions, tags and mask all start with `[T,B]`.
+        validate: Makes a mask row with nothing on a ValueError, and a tag out of range one on a GPU too, where
+            it is otherwise a device assert. That costs a GPU one sync.
+
+    Returns:
+        `[B]`, or a scalar with a reduction.
     """
     backend, inputs = prepare_inputs(emissions, transitions, start, end, mask)
     tags = _as_tags(tags, emissions)
@@ -330,7 +360,18 @@ def crf_marginals(
     mask: Tensor | None = None,
     validate: bool = False,
 ) -> Tensor:
-    """`[B,T,K]`: the probability of each tag at each position, 0 where masked or in a row with no path."""
+    """The probability of each tag at each position.
+
+    Args:
+        emissions: `[B,T,K]`, each tag's score at each position.
+        transitions: `[K,K]`; `[i, j]` scores tag i followed by tag j.
+        start, end: `[K]`, the scores of the first and last tags.
+        mask: `[B,T]`, non-zero at real positions. The others are skipped wherever they stand.
+        validate: Makes a mask row with nothing on a ValueError. That costs a GPU one sync.
+
+    Returns:
+        `[B,T,K]`, with 0 where masked or in a row with no path.
+    """
     backend, inputs = prepare_inputs(emissions, transitions, start, end, mask)
     if backend.is_reference:
         _require_steps(mask, validate)

@@ -76,6 +76,7 @@ def crf_log_likelihood(
     mask: Tensor | None = None,
     reduction: str = "none",
 ) -> Tensor:
+    """`crf_path_score` less the log of the summed paths, by the forward algorithm."""
     gold = crf_path_score(emissions, tags, transitions, start, end, mask)
     emissions, start, end, mask = with_defaults(emissions, start, end, mask)
     _, alpha = _incoming(emissions, transitions, start, mask)
@@ -94,6 +95,7 @@ def crf_marginals(
     end: Tensor | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
+    """`[B,T,K]`: each tag's probability, by the forward-backward algorithm."""
     emissions, start, end, mask = with_defaults(emissions, start, end, mask)
     before, _ = _incoming(emissions, transitions, start, mask)
     after, _ = _incoming(emissions.flip(1), transitions.T, end, mask.flip(1))
@@ -142,7 +144,7 @@ def crf_viterbi(
     mask: Tensor | None = None,
     loop: Callable[..., tuple[Tensor, Tensor]] = viterbi_loop,
 ) -> tuple[Tensor, Tensor]:
-    """An exporter passes a `loop` that it can record without unrolling."""
+    """The best tags `[B,T]` and scores `[B]`. An exporter passes a `loop` that it can record without unrolling."""
     emissions, start, end, mask = with_defaults(emissions, start, end, mask)
     tags, scores = loop(emissions, mask, _follows_a_step(mask), transitions, start, end)
     return _without_false_paths(tags, scores.where(mask.any(1), 0), mask)
@@ -156,6 +158,7 @@ def crf_nbest(
     end: Tensor | None = None,
     mask: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
+    """The `n` best paths: tags `[B,n,T]` and scores `[B,n]`."""
     # A state is a tag and a rank among the paths that end in that tag: tag * n + rank.
     emissions, start, end, mask = with_defaults(emissions, start, end, mask)
     follows = _follows_a_step(mask)

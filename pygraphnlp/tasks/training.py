@@ -74,6 +74,11 @@ def _make_optimizer(model: nn.Module, settings: TrainingSettings) -> torch.optim
     )
 
 
+def _on_dev(score: float) -> str:
+    """A run with no development set scores NaN."""
+    return "" if math.isnan(score) else f", dev {score:.2f}"
+
+
 def _encoder_digests(model: nn.Module) -> str:
     return json.dumps({name: [pin.weights, pin.tokenizer] for name, pin in pins_of(model).items()}, sort_keys=True)
 
@@ -212,7 +217,7 @@ class Trainer:
             model_folder.move(self._workplace, self.folder)
             self._checkpoint.replace(self.folder / CHECKPOINT)
             shutil.rmtree(self._workplace)
-        self.log(f"{self.folder} holds epoch {progress.best_epoch}, with dev {progress.best_score:.2f}")
+        self.log(f"{self.folder} holds epoch {progress.best_epoch}{_on_dev(progress.best_score)}")
         self.accelerator.wait_for_everyone()
         self.accelerator.end_training()
         return progress
@@ -254,7 +259,7 @@ class Trainer:
             progress.finished = epoch == settings.epochs or epoch - progress.best_epoch >= settings.patience
             self._save_checkpoint(run, progress)
             seconds = time.monotonic() - started
-            self.log(f"epoch {epoch}/{settings.epochs}: loss {loss:.3f}, dev {score:.2f}, {seconds:.0f} s")
+            self.log(f"epoch {epoch}/{settings.epochs}: loss {loss:.3f}{_on_dev(score)}, {seconds:.0f} s")
 
     def _save_checkpoint(self, run: "_Run", progress: Progress) -> None:
         if not self.accelerator.is_main_process:

@@ -1,5 +1,6 @@
 """`nn.CRF` against pytorch-crf, and what it adds."""
 
+import copy
 import itertools
 import json
 import math
@@ -10,6 +11,7 @@ import torch
 
 from pygraphnlp import reference
 from pygraphnlp.nn import CRF, forbidden_transitions
+from pygraphnlp.nn.tag_schemes import scheme_of
 
 from ..support.crfs import Chain, assert_close, every_path, random_mask
 
@@ -232,6 +234,76 @@ def test_constraints_survive_the_meta_device(assign):
     crf.load_state_dict(source.state_dict(), assign=assign)
     emissions = batch_for(crf)[0]
     assert torch.equal(crf.marginals(emissions), source.marginals(emissions))
+
+
+def averaged(crf, **options):
+    average = torch.optim.swa_utils.AveragedModel(crf, use_buffers=True, **options)
+    for _ in range(3):
+        average.update_parameters(crf)
+    return average.module
+
+
+def emptied(crf, device="cpu"):
+    other = copy.deepcopy(crf).to(device).to_empty(device="cpu")
+    for buffer in other.buffers():
+        buffer.zero_()
+    other.load_state_dict(crf.state_dict())
+    return other
+
+
+@pytest.mark.parametrize(
+    "rebuild",
+    [
+        averaged,
+        lambda crf: averaged(crf, multi_avg_fn=torch.optim.swa_utils.get_ema_multi_avg_fn(0.9)),
+        emptied,
+        lambda crf: emptied(crf, "meta"),
+        lambda crf: copy.deepcopy(crf).double().float(),
+    ],
+)
+def test_constraints_survive_averaging_and_emptying(rebuild):
+    crf = CRF(5, forbidden=forbidden_transitions(LABELS))
+    emissions, other = batch_for(crf)[0], rebuild(crf)
+    assert other.decode(emissions) == crf.decode(emissions) == crf.decode_padded(emissions).T.tolist()
+    torch.testing.assert_close(other.marginals(emissions), crf.marginals(emissions))
+
+
+def test_constraints_can_be_kept_to_decoding(device):
+    free, strict = CRF(5).to(device), CRF(5, forbidden=forbidden_transitions(LABELS)).to(device)
+    crf = CRF(5, forbidden=forbidden_transitions(LABELS), constrain_training=False).to(device)
+    for layer in (free, strict):
+        layer.load_state_dict(crf.state_dict())
+    emissions, opens_inside = torch.randn(6, 4, 5, device=device) * 3, torch.full((6, 4), 2, device=device)
+    assert crf(emissions, opens_inside) == free(emissions, opens_inside) > strict(emissions, opens_inside)
+    assert crf.decode(emissions) == strict.decode(emissions) != free.decode(emissions)
+
+
+@pytest.mark.parametrize("mask_type", [torch.bool, torch.uint8, torch.int32, torch.int64, torch.float32, torch.int8])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_decoding_to_lists_takes_what_the_ops_take(dtype, mask_type):
+    crf, mask = CRF(5, True, forbidden=forbidden_transitions(LABELS)), random_mask(3, 6, "ragged")
+    for emissions in (torch.randn(3, 6, 5).to(dtype), torch.randn(5, 6, 3).to(dtype).permute(2, 1, 0)):
+        expected = [row[row >= 0].tolist() for row in crf.decode_padded(emissions, mask)]
+        assert crf.decode(emissions, mask.to(mask_type)) == expected
+    for wrong in (mask[:0], mask[0], mask[0, 0], mask.T, mask[..., None]):
+        with pytest.raises(ValueError, match="emissions and mask must match"):
+            crf.decode(emissions.contiguous(), wrong.to(mask_type))
+
+
+@pytest.mark.parametrize(
+    ("labels", "scheme"),
+    [
+        ("O B-A I-A B-B", "BIO"),
+        ("O B-A I-A E-A S-A S-B", "BIOES"),
+        ("O B-A I-A L-A U-A", "BILOU"),
+        ("B M E S", "BMES"),
+        ("O B-A I-A I-B", None),
+        ("O I-A", None),
+        ("NOUN VERB", None),
+    ],
+)
+def test_the_scheme_is_told_from_the_labels(labels, scheme):
+    assert scheme_of(labels.split()) == scheme
 
 
 def test_training_follows_the_peers_loss_curve(device, peer_class):

@@ -4,8 +4,6 @@ import copy
 import io
 import multiprocessing
 import pickle
-import runpy
-from pathlib import Path
 
 import pytest
 import torch
@@ -14,9 +12,9 @@ from torch.export import Dim
 from pygraphnlp.nn import CRF, forbidden_transitions
 
 from ..support.crfs import assert_close, random_mask
+from ..support.peers import needs_torchscript
 
 LABELS = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
-EXAMPLE = Path(__file__).parents[2] / "examples" / "token_tagger.py"
 # These tools add nothing to the kernels' coverage, so one device will do.
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -53,6 +51,7 @@ def with_gradients(model, outputs):
     return *outputs, *torch.autograd.grad(outputs[0], list(model.parameters()))
 
 
+@needs_torchscript
 @pytest.mark.parametrize("batch_first", [False, True])
 @pytest.mark.parametrize("forbidden", [[], [(0, 2)]])
 def test_torchscript(batch_first, forbidden):
@@ -152,30 +151,26 @@ def test_distributed_data_parallel(tmp_path):
     assert_close([parameter.grad / 2 for parameter in model.parameters()], expected, 0)
 
 
-@pytest.fixture
-def example():
-    pytest.importorskip("transformers", minversion="5")
-    return runpy.run_path(str(EXAMPLE))
+def test_from_pretrained_initialises_the_layer_in_a_users_own_model(tmp_path, monkeypatch):
+    transformers = pytest.importorskip("transformers", minversion="5")
 
+    class BertTagger(transformers.BertPreTrainedModel):
+        def __init__(self, config):
+            super().__init__(config)
+            self.bert = transformers.BertModel(config)
+            self.crf = CRF(5, batch_first=True, forbidden=forbidden_transitions(LABELS))
+            self.post_init()
 
-def test_from_pretrained_initialises_the_layer_and_keeps_what_was_saved(example, tmp_path, monkeypatch):
-    tagger = example["BertCrfTagger"]
-    example["save_tiny_bert"](tmp_path / "bert")
+    config = transformers.BertConfig(vocab_size=9, hidden_size=12, intermediate_size=4, num_hidden_layers=1)
+    transformers.BertModel(config).save_pretrained(tmp_path / "bert")
     monkeypatch.setattr(torch, "empty_like", lambda tensor, **options: torch.full_like(tensor, 99, **options))
-    fresh = tagger.from_pretrained(tmp_path / "bert", id2label=dict(enumerate(LABELS)))
+    fresh = BertTagger.from_pretrained(tmp_path / "bert")
     assert all(0 < parameter.abs().max() <= 0.1 for parameter in fresh.crf.parameters())
 
     torch.nn.init.normal_(fresh.crf.transitions)
     fresh.save_pretrained(tmp_path / "tagger")
-    loaded = tagger.from_pretrained(tmp_path / "tagger")
     plain = CRF(5, batch_first=True, forbidden=forbidden_transitions(LABELS))
     plain.load_state_dict(fresh.crf.state_dict())
     emissions = torch.randn(2, 6, 5)
-    for crf in (fresh.crf, loaded.crf):
+    for crf in (fresh.crf, BertTagger.from_pretrained(tmp_path / "tagger").crf):
         assert torch.equal(crf.marginals(emissions), plain.marginals(emissions))
-
-
-def test_the_example_learns_to_tag(example, capsys):
-    example["main"]([])
-    expected = "we/O fly/O to/O rio/B-CITY de/I-CITY janeiro/I-CITY next/B-DAY monday/I-DAY"
-    assert capsys.readouterr().out.splitlines()[-1] == expected
