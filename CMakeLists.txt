@@ -22,6 +22,7 @@ if(MSVC OR CMAKE_CXX_COMPILER_VERSION VERSION_LESS "${oldest_${CMAKE_CXX_COMPILE
 endif()
 
 option(PYGRAPHNLP_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+set(PYGRAPHNLP_ONLY_ISA "" CACHE STRING "For a quicker test build: the one instruction set to compile")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -58,6 +59,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   endif()
   set(avx2_flags -mavx2 -mfma -mbmi -mbmi2 -mpopcnt)
   set(avx512_flags ${avx2_flags} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+endif()
+if(PYGRAPHNLP_ONLY_ISA)
+  set(isas ${PYGRAPHNLP_ONLY_ISA})
+  add_compile_definitions(PGN_ONLY_ISA=${PYGRAPHNLP_ONLY_ISA})
 endif()
 
 # Every kernel file is compiled once per instruction set. The linker keeps the first copy of an inline function

@@ -17,7 +17,9 @@ class KernelScope {
   std::optional<py::gil_scoped_release> release_;
 };
 
-#if defined(__x86_64__)
+#if defined(PGN_ONLY_ISA)
+#define PGN_FOR_THIS_CPU(kernel) (&kernel<::pgn::Isa::PGN_ONLY_ISA>)
+#elif defined(__x86_64__)
 #define PGN_FOR_THIS_CPU(kernel)                                           \
   (::pgn::chosen_isa() == ::pgn::Isa::avx512 ? &kernel<::pgn::Isa::avx512> \
    : ::pgn::chosen_isa() == ::pgn::Isa::avx2 ? &kernel<::pgn::Isa::avx2>   \

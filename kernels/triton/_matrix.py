@@ -37,7 +37,7 @@ class Matrix(NamedTuple):
     loop_weight: Real
 
 
-def describe(adj: Tensor, mask: Tensor | None, loop_weight: float | None) -> Matrix:
+def describe(adj: Tensor, mask: Tensor | int | None, loop_weight: float | None) -> Matrix:
     graphs, targets, sources = adj.shape
     stride = 0 if graphs == 1 else targets * sources
     return Matrix(mask, stride, targets, sources, loop_weight is not None, loop_weight or 0.0)

@@ -45,7 +45,7 @@ class Sums(NamedTuple):
     heads: Size
 
 
-NO_SCORES = Scores(None, None, None)
+NO_SCORES, NO_SUMS = Scores(None, None, None), Sums(None, None, None, 1)
 
 
 @Launcher
@@ -175,12 +175,16 @@ def is_small(x: Tensor, weight: Tensor) -> bool:
     return elements <= MOST_ROWS * inputs and elements * outputs <= MOST_WORK and x.dtype is not torch.float64
 
 
+def block_for(channels: int) -> int:
+    return 64 if channels > 32 else 32 if channels > 16 else 16
+
+
 def project_small(x: Tensor, weight: Tensor, h: Tensor, scores: Scores = NO_SCORES, channels: int = 64) -> None:
     """With scores, `channels` are a head's."""
     outputs, inputs = weight.shape
     rows, x_address, weight_address = x.numel() // inputs, x.data_ptr(), weight.data_ptr()
     aligned = not (x_address | weight_address | 2 * (inputs | outputs | channels)) & 15
-    constants = product_terms(h), 64 if channels > 32 else 32 if channels > 16 else 16, *STAGES_AND_WARPS
+    constants = product_terms(h), block_for(channels), *STAGES_AND_WARPS
     arguments = h.data_ptr(), x_address, weight_address, scores, rows, inputs, outputs, channels, *constants
     programs = -(-rows // _ROWS) * -(-outputs // channels)
     _project.launch(((h.dtype, x.dtype, weight.dtype), True, aligned, constants), programs, 0, arguments)

@@ -14,6 +14,7 @@ from ._launch import Data, Flags, Launcher, Scratch, Size, ceil_div, program, sc
 INFINITY = tl.constexpr(float("inf"))
 ONE_GROUP_ROWS = 1 << 13
 ONE_GROUP_ELEMENTS = 1 << 21
+ONE_GROUP_TILE = 256, 16  # ROWS and BLOCK
 
 
 @triton.jit
@@ -177,7 +178,7 @@ def sum_over_rows(
     A small input is one group, in narrow blocks of channels so that it still has some programs.
     """
     if rows <= ONE_GROUP_ROWS and rows * heads * channels <= ONE_GROUP_ELEMENTS:
-        launch(out, 1, 256, 16)
+        launch(out, 1, *ONE_GROUP_TILE)
         return
     block = 16 if channels <= 16 else 64
     groups = min(ceil_div(rows * block, 4096), ceil_div(1024, heads * ceil_div(channels, block) or 1))

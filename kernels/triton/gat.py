@@ -19,13 +19,14 @@ TILES = {16: (4, 8, 16, 1), 32: (4, 8, 32, 1), 64: (4, 4, 64, 1)}
 FLOAT64_TILE = 16, 16, 1, 255, 4
 TARGET_TILE = 64, 32, 3, 168, 4
 SOURCE_TILE = 64, 32, 2, 255, 4
+FINISH_WARPS = 8
 
 
 def describe_attention(
     softmax: Tensor | int,
     h: Tensor,
     targets: int,
-    mask: Tensor | None,
+    mask: Tensor | int | None,
     seed: Tensor | int | None,
     negative_slope: float,
     rate: float,
@@ -92,7 +93,8 @@ def _finish(
     def launch(sums: Tensor | None, groups: int, rows: int, block: int) -> None:
         arguments = *tensors, sums, attention, att_src, att_dst, groups, _blocks(h), channels
         extent = 4 * (nodes + groups) * heads * channels
-        finish_gradients(groups * heads * ceil_div(channels, block), *arguments, rows, block, 8, extent=extent)
+        programs = groups * heads * ceil_div(channels, block)
+        finish_gradients(programs, *arguments, rows, block, FINISH_WARPS, extent=extent)
 
     sum_over_rows(launch, nodes, channels, heads, parameters)
 

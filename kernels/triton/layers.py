@@ -7,11 +7,14 @@ cut into pieces, and kernels are launched with addresses. Large inputs go to cuB
 import torch
 from torch import Tensor
 
-from . import _gat_lists, _gcn_lists, _short_list, gat, gcn
+from . import _gat_lists, _gat_matrix, _gat_nodes, _gcn_lists, _gcn_matrix, _short_list, gat, gcn
+from ._gat_nodes import Scorers
 from ._gcn_lists import Weights
 from ._gcn_nodes import Nodes, inner_gradient
-from ._launch import address, scratch
-from ._projection import Scores, Sums, is_small, project_small, project_small_backward
+from ._launch import FEW_PROGRAMS, address, scratch
+from ._matrix import Matrix, describe
+from ._projection import NO_SUMS, Scores, Sums, block_for, is_small, project_small, project_small_backward
+from ._tiles import ONE_GROUP_TILE, product_terms
 from ._walk import Lists
 from .edges import sort_edges
 
@@ -26,6 +29,8 @@ WIDEST_HEAD = 256
 _UNSCALED = Nodes(None, None, 0.0, 0, 0)
 _SORT_VARIANT = (torch.int64,), True, False, (_short_list.WARPS,)
 _SORT_ITEMS = _short_list.ITEMS.value
+_FINISH_TILE = *ONE_GROUP_TILE, gat.FINISH_WARPS
+_SMALL_GRAPH = _gcn_matrix.SMALL_GRAPH.value
 
 
 def _project(x: Tensor, weight: Tensor, h: Tensor) -> None:
@@ -46,13 +51,30 @@ def _project_backward(
     grad_h: Tensor, x: Tensor, weight: Tensor, mask: Tensor | None, grad_x: Tensor | None, grad_weight: Tensor | None
 ) -> None:
     if is_small(x, weight):
-        project_small_backward(grad_h, grad_h, grad_h, x, weight, mask, Sums(None, None, None, 1), grad_x, grad_weight)
+        project_small_backward(grad_h, grad_h, grad_h, x, weight, mask, NO_SUMS, grad_x, grad_weight)
         return
     grad_h = grad_h.view(-1, len(weight))
     if grad_x is not None:
         _multiply(grad_h, weight, grad_x.flatten(0, -2))
     if grad_weight is not None:
         _multiply(grad_h.T, (x if mask is None else x.where(mask[..., None], 0)).flatten(0, -2), grad_weight)
+
+
+def _few_programs(x: Tensor, weight: Tensor, parts: int) -> int:
+    """How many a small dense layer has, each with 64 nodes of one part of the channels. 0 for any other layer."""
+    graphs, nodes, _ = x.shape
+    programs = graphs * -(-nodes // 64) * parts
+    return programs if nodes <= _SMALL_GRAPH and programs <= FEW_PROGRAMS and is_small(x, weight) else 0
+
+
+def _multiply_by_matrix(
+    programs: int, h: Tensor, adj: Tensor, out: Tensor, matrix: Matrix, nodes: Nodes, bias: int | None, by_source: bool
+) -> None:
+    channels, dtype, rows, entries = h.shape[2], h.dtype, h.data_ptr(), adj.data_ptr()
+    constants = by_source, False, product_terms(h), *gcn.SMALL_TILE
+    variant = (dtype, adj.dtype, dtype), True, not (rows | entries | 2 * channels) & 15, constants
+    arguments = rows, entries, out.data_ptr(), matrix, nodes, bias, None, 0, channels, 0, not by_source
+    _gcn_matrix.propagate.launch(variant, programs, 0, arguments + constants)
 
 
 def dense_gcn_layer(
@@ -67,8 +89,14 @@ def dense_gcn_layer(
     out: Tensor,
     degree: Tensor,
 ) -> None:
-    _project(x, weight, h)
-    gcn.gcn_dense(h, adj, bias, mask, self_loop, 1, min_degree, 0, out, degree)
+    if programs := _few_programs(x, weight, -(-weight.shape[0] // 64)):
+        real = address(mask)
+        matrix, nodes = describe(adj, real, self_loop), Nodes(real, degree.data_ptr(), min_degree, 1, 1)
+        project_small(x, weight, h)
+        _multiply_by_matrix(programs, h, adj, out, matrix, nodes, address(bias), by_source=False)
+    else:
+        _project(x, weight, h)
+        gcn.gcn_dense(h, adj, bias, mask, self_loop, 1, min_degree, 0, out, degree)
 
 
 def dense_gcn_layer_backward(
@@ -86,13 +114,16 @@ def dense_gcn_layer_backward(
     grad_bias: Tensor | None,
     grad_adj: Tensor | None,
 ) -> None:
-    grad_h, small = torch.empty_like(grad), is_small(x, weight)
-    saved = grad if h is None else h, adj, mask, None, degree, self_loop, 1, min_degree, 0, False, False
-    gcn.gcn_dense_backward(grad, *saved, grad_h, grad_adj, None if small else grad_bias)
-    if small:
+    grad_h = torch.empty_like(grad)
+    if grad_adj is None and (programs := _few_programs(x, weight, -(-weight.shape[0] // 64))):
+        real = address(mask)
+        matrix, nodes = describe(adj, real, self_loop), Nodes(real, degree.data_ptr(), min_degree, 1, 1)
+        _multiply_by_matrix(programs, grad, adj, grad_h, matrix, nodes, None, by_source=True)
         sums = Sums(address(grad_bias), None, None, 1)
         project_small_backward(grad_h, grad, grad, x, weight, mask, sums, grad_x, grad_weight)
     else:
+        saved = grad if h is None else h, adj, mask, None, degree, self_loop, 1, min_degree, 0, False, False
+        gcn.gcn_dense_backward(grad, *saved, grad_h, grad_adj, grad_bias)
         _project_backward(grad_h, x, weight, mask, grad_x, grad_weight)
 
 
@@ -127,13 +158,9 @@ def _sort(edge_index: Tensor | None, nodes: int, by_target: Tensor, by_source: T
             sort_edges(edge_index, nodes, nodes, True, by_source)
 
 
-def _tile(channels: int) -> tuple[int, int, int, int]:
-    return TILES[64 if channels > 32 else 32 if channels > 16 else 16]
-
-
 def _propagate(h: Tensor, out: Tensor, lists: Lists, weights: Weights, nodes: Nodes, bias: Tensor | None) -> None:
     channels, dtype, rows = h.shape[-1], h.dtype, h.data_ptr()
-    tile = _tile(channels)
+    tile = TILES[block_for(channels)]
     variant = (dtype, dtype), True, not (rows | 2 * channels) & 15, tile
     programs = -(-lists.nodes * -(-channels // tile[2]) // tile[1])
     arguments = None, False, lists, rows, out.data_ptr(), weights, nodes, address(bias), channels, 0, *tile
@@ -249,8 +276,24 @@ def dense_gat_layer(
     out: Tensor,
     softmax: Tensor,
 ) -> None:
-    _project(x, weight, h)
-    gat.gat_dense(h, att_src, att_dst, bias, mask, seed, adj, self_loops, negative_slope, dropout, out, softmax)
+    _, nodes, heads, channels = h.shape
+    block = block_for(channels)
+    programs = _few_programs(x, weight, heads * -(-channels // block))
+    if not programs:
+        _project(x, weight, h)
+        gat.gat_dense(h, att_src, att_dst, bias, mask, seed, adj, self_loops, negative_slope, dropout, out, softmax)
+        return
+    project_small(x, weight, h)
+    real, dtype, entries = address(mask), h.dtype, adj.data_ptr()
+    attention = gat.describe_attention(softmax.data_ptr(), h, nodes, real, address(seed), negative_slope, dropout)
+    scorers, constants = (
+        Scorers(att_src.data_ptr(), att_dst.data_ptr(), None),
+        (product_terms(h), block, *gat.TARGET_TILE),
+    )
+    variant = (dtype, adj.dtype, dtype), True, not (entries | 2 * channels) & 15, constants
+    pointers = h.data_ptr(), entries, out.data_ptr(), attention, scorers, address(bias)
+    graph = describe(adj, real, 1.0 if self_loops else None), None, 0, channels
+    _gat_matrix.attend.launch(variant, programs, 0, pointers + graph + constants)
 
 
 def dense_gat_layer_backward(
@@ -271,9 +314,37 @@ def dense_gat_layer_backward(
     grad_weight: Tensor | None,
     grad_parameters: Tensor,
 ) -> None:
-    grad_h, options = torch.empty_like(h), (self_loops, negative_slope, dropout)
-    gat.gat_dense_backward(grad, softmax, h, att_src, att_dst, mask, seed, adj, *options, grad_h, grad_parameters)
-    _project_backward(grad_h, x, weight, mask, grad_x, grad_weight)
+    (graphs, nodes, heads, channels), dtype, grad_h = h.shape, h.dtype, torch.empty_like(h)
+    block = block_for(channels)
+    blocks = -(-channels // block)
+    programs = _few_programs(x, weight, heads * blocks)
+    if not programs:
+        options = self_loops, negative_slope, dropout
+        gat.gat_dense_backward(grad, softmax, h, att_src, att_dst, mask, seed, adj, *options, grad_h, grad_parameters)
+        _project_backward(grad_h, x, weight, mask, grad_x, grad_weight)
+        return
+    # One workspace: the shares, after the messages if grad_h would round those.
+    room = 0 if dtype is torch.float32 else -(-h.numel() // 4) * 4
+    workspace = softmax.new_empty(room + 3 * graphs * nodes * heads * blocks)
+    features, entries, upstream, result = h.data_ptr(), adj.data_ptr(), grad.data_ptr(), grad_h.data_ptr()
+    start, real = workspace.data_ptr(), address(mask)
+    messages, shares = start if room else result, start + 4 * room
+    attention = gat.describe_attention(softmax.data_ptr(), h, nodes, real, address(seed), negative_slope, dropout)
+    graph = attention, describe(adj, real, 1.0 if self_loops else None), None, 0, channels
+    dtypes, aligned = (dtype, adj.dtype, dtype), not (entries | upstream | 2 * channels) & 15
+
+    constants = product_terms(h), block, *gat.TARGET_TILE
+    arguments = features, entries, upstream, shares, *graph, *constants
+    _gat_matrix.differentiate_targets.launch((dtypes, True, aligned, constants), programs, 0, arguments)
+    constants = constants[:2] + gat.SOURCE_TILE
+    arguments = features, entries, upstream, messages, shares, *graph, *constants
+    variant = (*dtypes, torch.float32), True, aligned, constants
+    _gat_matrix.differentiate_sources.launch(variant, programs, 0, arguments)
+    pointers = features, upstream, result, messages, shares, grad_parameters.data_ptr()
+    arguments = *pointers, attention, att_src.data_ptr(), att_dst.data_ptr(), 1, blocks, channels, *_FINISH_TILE
+    variant = (dtype, dtype, dtype, torch.float32), True, aligned, _FINISH_TILE
+    _gat_nodes.finish_gradients.launch(variant, heads * -(-channels // _FINISH_TILE[1]), 0, arguments)
+    project_small_backward(grad_h, grad_h, grad_h, x, weight, mask, NO_SUMS, grad_x, grad_weight)
 
 
 def edge_gat_layer(
@@ -304,7 +375,7 @@ def edge_gat_layer(
         return None
     if edge_index is not None:
         _sort_short_list(edge_index, lists, by_source)
-    scores, dtype, tile = softmax.data_ptr(), h.dtype, _tile(channels)
+    scores, dtype, tile = softmax.data_ptr(), h.dtype, TILES[block_for(channels)]
     project_small(x, weight, h, Scores(att_src.data_ptr(), att_dst.data_ptr(), scores), channels)
     attention = gat.describe_attention(scores, h, nodes, None, address(seed), negative_slope, dropout)
     unbiased = None if by_source is None else torch.empty_like(h, dtype=torch.float32)
