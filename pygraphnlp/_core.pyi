@@ -45,6 +45,9 @@ def crf_decode(
     arg3: Tensor | None,
     arg4: Tensor | None,
     arg5: bool,
+    arg6: Tensor | None,
+    arg7: Tensor | None,
+    arg8: Tensor | None,
     /,
 ) -> list: ...
 def crf_forward(
@@ -74,6 +77,71 @@ def crf_posteriors(
     /,
 ) -> None: ...
 def crf_tag_lists(arg0: Tensor | None, /) -> list: ...
+def dense_gat_layer(
+    arg0: Tensor | None,
+    arg1: Tensor | None,
+    arg2: Tensor | None,
+    arg3: Tensor | None,
+    arg4: Tensor | None,
+    arg5: Tensor | None,
+    arg6: Tensor | None,
+    arg7: Tensor | None,
+    arg8: bool,
+    arg9: float,
+    arg10: float,
+    arg11: Tensor | None,
+    arg12: Tensor | None,
+    arg13: Tensor | None,
+    /,
+) -> None: ...
+def dense_gat_layer_backward(
+    arg0: Tensor | None,
+    arg1: Tensor | None,
+    arg2: Tensor | None,
+    arg3: Tensor | None,
+    arg4: Tensor | None,
+    arg5: Tensor | None,
+    arg6: Tensor | None,
+    arg7: Tensor | None,
+    arg8: Tensor | None,
+    arg9: Tensor | None,
+    arg10: bool,
+    arg11: float,
+    arg12: float,
+    arg13: Tensor | None,
+    arg14: Tensor | None,
+    arg15: Tensor | None,
+    /,
+) -> None: ...
+def dense_gcn_layer(
+    arg0: Tensor | None,
+    arg1: Tensor | None,
+    arg2: Tensor | None,
+    arg3: Tensor | None,
+    arg4: Tensor | None,
+    arg5: float | None,
+    arg6: float,
+    arg7: Tensor | None,
+    arg8: Tensor | None,
+    arg9: Tensor | None,
+    /,
+) -> None: ...
+def dense_gcn_layer_backward(
+    arg0: Tensor | None,
+    arg1: Tensor | None,
+    arg2: Tensor | None,
+    arg3: Tensor | None,
+    arg4: Tensor | None,
+    arg5: Tensor | None,
+    arg6: Tensor | None,
+    arg7: float | None,
+    arg8: float,
+    arg9: Tensor | None,
+    arg10: Tensor | None,
+    arg11: Tensor | None,
+    arg12: Tensor | None,
+    /,
+) -> None: ...
 def distances(x: Tensor | None, y: Tensor | None, p: int, output0: Tensor | None, /) -> None: ...
 def distances_backward(
     grad: Tensor | None,
@@ -85,6 +153,75 @@ def distances_backward(
     for_y: bool,
     output0: Tensor | None,
     output1: Tensor | None,
+    /,
+) -> None: ...
+def dot_products() -> int: ...
+def edge_gat_layer(
+    arg0: Tensor | None,
+    arg1: Tensor | None,
+    arg2: Tensor | None,
+    arg3: Tensor | None,
+    arg4: Tensor | None,
+    arg5: Tensor | None,
+    arg6: Tensor | None,
+    arg7: bool,
+    arg8: float,
+    arg9: float,
+    arg10: Tensor | None,
+    arg11: Tensor | None,
+    arg12: Tensor | None,
+    arg13: Tensor | None,
+    arg14: Tensor | None,
+    /,
+) -> None: ...
+def edge_gat_layer_backward(
+    arg0: Tensor | None,
+    arg1: Tensor | None,
+    arg2: Tensor | None,
+    arg3: Tensor | None,
+    arg4: Tensor | None,
+    arg5: Tensor | None,
+    arg6: Tensor | None,
+    arg7: Tensor | None,
+    arg8: Tensor | None,
+    arg9: Tensor | None,
+    arg10: Tensor | None,
+    arg11: bool,
+    arg12: float,
+    arg13: float,
+    arg14: Tensor | None,
+    arg15: Tensor | None,
+    arg16: Tensor | None,
+    /,
+) -> None: ...
+def edge_gcn_layer(
+    arg0: Tensor | None,
+    arg1: Tensor | None,
+    arg2: Tensor | None,
+    arg3: Tensor | None,
+    arg4: Tensor | None,
+    arg5: float | None,
+    arg6: int,
+    arg7: Tensor | None,
+    arg8: Tensor | None,
+    arg9: Tensor | None,
+    arg10: Tensor | None,
+    arg11: Tensor | None,
+    /,
+) -> None: ...
+def edge_gcn_layer_backward(
+    arg0: Tensor | None,
+    arg1: Tensor | None,
+    arg2: Tensor | None,
+    arg3: Tensor | None,
+    arg4: Tensor | None,
+    arg5: Tensor | None,
+    arg6: Tensor | None,
+    arg7: float | None,
+    arg8: int,
+    arg9: Tensor | None,
+    arg10: Tensor | None,
+    arg11: Tensor | None,
     /,
 ) -> None: ...
 def forked() -> bool: ...
@@ -130,6 +267,7 @@ def gat_edges(
     target_scores: Tensor | None,
     edge_index: Tensor | None,
     by_target: Tensor | None,
+    by_source: Tensor | None,
     self_loops: bool,
     negative_slope: float,
     dropout: float,
@@ -164,7 +302,7 @@ def gcn_dense(
     bias: Tensor | None,
     mask: Tensor | None,
     self_loop: float | None,
-    normalize: bool,
+    normalize: int,
     min_degree: float,
     activation: int,
     output0: Tensor | None,
@@ -179,7 +317,7 @@ def gcn_dense_backward(
     out: Tensor | None,
     degree: Tensor | None,
     self_loop: float | None,
-    normalize: bool,
+    normalize: int,
     min_degree: float,
     activation: int,
     for_adj: bool,
@@ -196,9 +334,10 @@ def gcn_edges(
     mask: Tensor | None,
     edge_index: Tensor | None,
     by_target: Tensor | None,
+    by_source: Tensor | None,
     self_loop: float | None,
     keep_loops: bool,
-    normalize: bool,
+    normalize: int,
     min_degree: float,
     activation: int,
     output0: Tensor | None,
@@ -216,7 +355,7 @@ def gcn_edges_backward(
     degree: Tensor | None,
     self_loop: float | None,
     keep_loops: bool,
-    normalize: bool,
+    normalize: int,
     min_degree: float,
     activation: int,
     for_weight: bool,
@@ -224,6 +363,17 @@ def gcn_edges_backward(
     output0: Tensor | None,
     output1: Tensor | None,
     output2: Tensor | None,
+    /,
+) -> None: ...
+def gcn_prepared(
+    h: Tensor | None,
+    bias: Tensor | None,
+    index: Tensor | None,
+    weights: Tensor | None,
+    reverse_index: Tensor | None,
+    reverse_weights: Tensor | None,
+    targets: int,
+    output0: Tensor | None,
     /,
 ) -> None: ...
 def keep_largest(
@@ -238,6 +388,7 @@ def keep_largest(
     /,
 ) -> None: ...
 def keep_marked(values: Tensor | None, kept: Tensor | None, output0: Tensor | None, /) -> None: ...
+def limit_dot_products(arg0: int, /) -> None: ...
 def minmax(
     x: Tensor | None,
     y: Tensor | None,
@@ -268,6 +419,74 @@ def minmax_backward(
     output1: Tensor | None,
     /,
 ) -> None: ...
+def minmax_nearest(
+    x: Tensor | None,
+    y: Tensor | None,
+    p: int,
+    batch: Tensor | None,
+    mask: Tensor | None,
+    y_mask: Tensor | None,
+    edge_mask: Tensor | None,
+    skip_self: bool,
+    k: int,
+    output0: Tensor | None,
+    output1: Tensor | None,
+    output2: Tensor | None,
+    output3: Tensor | None,
+    /,
+) -> None: ...
+def minmax_nearest_backward(
+    grad: Tensor | None,
+    x: Tensor | None,
+    y: Tensor | None,
+    p: int,
+    batch: Tensor | None,
+    mask: Tensor | None,
+    y_mask: Tensor | None,
+    edge_mask: Tensor | None,
+    skip_self: bool,
+    dist: Tensor | None,
+    index: Tensor | None,
+    may_hold_max: Tensor | None,
+    for_x: bool,
+    for_y: bool,
+    output0: Tensor | None,
+    output1: Tensor | None,
+    /,
+) -> None: ...
+def nearest(
+    x: Tensor | None,
+    y: Tensor | None,
+    p: int,
+    batch: Tensor | None,
+    mask: Tensor | None,
+    y_mask: Tensor | None,
+    edge_mask: Tensor | None,
+    skip_self: bool,
+    k: int,
+    output0: Tensor | None,
+    /,
+) -> None: ...
+def prepared_gcn_layer(
+    arg0: Tensor | None,
+    arg1: Tensor | None,
+    arg2: Tensor | None,
+    arg3: Tensor | None,
+    arg4: Tensor | None,
+    arg5: Tensor | None,
+    /,
+) -> None: ...
+def prepared_gcn_layer_backward(
+    arg0: Tensor | None,
+    arg1: Tensor | None,
+    arg2: Tensor | None,
+    arg3: Tensor | None,
+    arg4: Tensor | None,
+    arg5: Tensor | None,
+    arg6: Tensor | None,
+    arg7: Tensor | None,
+    /,
+) -> None: ...
 def project_rows(x: Tensor | None, weight: Tensor | None, mask: Tensor | None, output0: Tensor | None, /) -> None: ...
 def project_rows_backward(
     grad: Tensor | None,
@@ -278,6 +497,36 @@ def project_rows_backward(
     for_weight: bool,
     output0: Tensor | None,
     output1: Tensor | None,
+    /,
+) -> None: ...
+def rgcn_edges(
+    x: Tensor | None,
+    weight: Tensor | None,
+    root: Tensor | None,
+    bias: Tensor | None,
+    edge_index: Tensor | None,
+    edge_type: Tensor | None,
+    targets: int,
+    mean: bool,
+    output0: Tensor | None,
+    /,
+) -> None: ...
+def rgcn_edges_backward(
+    grad: Tensor | None,
+    x: Tensor | None,
+    weight: Tensor | None,
+    root: Tensor | None,
+    edge_index: Tensor | None,
+    edge_type: Tensor | None,
+    mean: bool,
+    for_x: bool,
+    for_weight: bool,
+    for_root: bool,
+    for_bias: bool,
+    output0: Tensor | None,
+    output1: Tensor | None,
+    output2: Tensor | None,
+    output3: Tensor | None,
     /,
 ) -> None: ...
 def rouge_lcs(
@@ -318,4 +567,6 @@ class TextScorer:
     def score_multi(self, arg0: Any, arg1: Any, arg2: Any, /) -> dict: ...
     def score_batch(self, arg0: Any, arg1: Any, arg2: Any, arg3: bool, /) -> dict: ...
     def score_matrix(self, arg0: Any, arg1: Any, arg2: Any, arg3: bool, /) -> dict: ...
+    def keep_novel(self, arg0: Any, arg1: Any, arg2: float, /) -> list[int]: ...
     def encode(self, arg0: Any, /) -> tuple: ...
+    def spell(self, arg0: Any, /) -> str: ...

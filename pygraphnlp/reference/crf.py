@@ -57,7 +57,18 @@ def crf_path_score(
     end: Tensor | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """`[B]`: the sum of the scores along `tags`."""
+    """The sum of the scores along `tags`.
+
+    Args:
+        emissions: `[B,T,K]`.
+        tags: `[B,T]`.
+        transitions: `[K,K]`, from a row's tag to a column's.
+        start, end: `[K]`, the scores of a first and a last tag.
+        mask: `[B,T]`, non-zero at real positions.
+
+    Returns:
+        `[B]`.
+    """
     emissions, start, end, mask = with_defaults(emissions, start, end, mask)
     tags = torch.nn.functional.pad(tags.long(), (0, 1)).where(mask, 0)
     positions = torch.arange(mask.shape[1], device=mask.device)
