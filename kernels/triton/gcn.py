@@ -53,6 +53,11 @@ def _matrix_tile(h: Tensor, out: Tensor, matrix: Matrix) -> tuple[int, ...]:
     return LARGE_TILE
 
 
+def is_plain_product(h: Tensor, matrix: Matrix) -> bool:
+    """Whether the sum is one bfloat16 product of whole matrices, however sparse they are."""
+    return h.shape[1] <= BFLOAT16_UNLISTED_NODES and _matrix_tile(h, h, matrix) is BFLOAT16_TILE
+
+
 def _propagate_matrix(
     h: Tensor,
     out: Tensor,

@@ -99,6 +99,20 @@ def dense_gcn_layer(
         gcn.gcn_dense(h, adj, bias, mask, self_loop, 1, min_degree, 0, out, degree)
 
 
+def _multiply_back_in_cublas(
+    grad: Tensor, adj: Tensor, mask: Tensor | None, scale: Tensor, self_loop: float | None, grad_h: Tensor
+) -> None:
+    """grad_h = scale · adj.T @ (scale · grad). In large bfloat16 layers, our kernel reads a transpose too slowly."""
+    if mask is None:
+        weights = adj.to(grad.dtype, copy=self_loop is not None)
+    else:
+        weights, grad = adj.to(grad.dtype).where(mask[:, :, None] & mask[:, None], 0), grad.where(mask[..., None], 0)
+    if self_loop is not None:
+        weights.diagonal(dim1=1, dim2=2).fill_(self_loop)
+    scaled = torch.mul(grad, scale, out=torch.empty_like(grad))
+    torch.bmm(weights.mT.expand(len(grad), -1, -1), scaled, out=grad_h).mul_(scale)
+
+
 def dense_gcn_layer_backward(
     grad: Tensor,
     x: Tensor,
@@ -121,10 +135,14 @@ def dense_gcn_layer_backward(
         _multiply_by_matrix(programs, grad, adj, grad_h, matrix, nodes, None, by_source=True)
         sums = Sums(address(grad_bias), None, None, 1)
         project_small_backward(grad_h, grad, grad, x, weight, mask, sums, grad_x, grad_weight)
+        return
+    if grad_adj is None and gcn.is_plain_product(grad, describe(adj, mask, self_loop)):
+        inner_gradient(grad, None, mask, 0, grad_bias)
+        _multiply_back_in_cublas(grad, adj, mask, degree.clamp(min=min_degree).rsqrt_()[..., None], self_loop, grad_h)
     else:
         saved = grad if h is None else h, adj, mask, None, degree, self_loop, 1, min_degree, 0, False, False
         gcn.gcn_dense_backward(grad, *saved, grad_h, grad_adj, grad_bias)
-        _project_backward(grad_h, x, weight, mask, grad_x, grad_weight)
+    _project_backward(grad_h, x, weight, mask, grad_x, grad_weight)
 
 
 def _short_lists(x: Tensor, weight: Tensor, index: Tensor, nodes: int, loops: int, kept: Tensor | None) -> Lists | None:

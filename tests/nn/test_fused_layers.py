@@ -151,6 +151,19 @@ def test_halves_are_as_good_as_the_composed_ops(kernel_device, monkeypatch, name
     assert_all_near(actual, expected, 2 * TOLERANCE[dtype])  # each side has its own rounding
 
 
+@on_gpu_path
+@pytest.mark.parametrize("options", [{}, {"masked": True}, {"shared": True}], ids=str)
+def test_large_bfloat16_gcn_goes_back_through_torchs_product(kernel_device, monkeypatch, options):
+    monkeypatch.setattr("pygraphnlp.kernels._projection.MOST_ROWS", 0)
+    monkeypatch.setattr("pygraphnlp.kernels.gcn.is_plain_product", lambda *_: True)
+    layer, x, graph = placed(*dense(DenseGCNConv(5, 8, improved=True), **options), kernel_device, torch.bfloat16)
+    if "masked" in options:
+        graph[0].masked_fill_(~graph[1][:, None], torch.nan).masked_fill_(~graph[1][:, :, None], torch.nan)
+    before = graph[0].clone()
+    assert_all_near(results(layer, x, graph), reference_results(layer, x, graph), TOLERANCE[torch.bfloat16])
+    torch.testing.assert_close(graph[0], before, rtol=0, atol=0, equal_nan=True)
+
+
 @pytest.mark.parametrize("kernel_device", [CUDA], indirect=True)
 @pytest.mark.parametrize(("nodes", "edges"), [(700, 1400), (5000, 10_000), (9000, 30_000)])
 @pytest.mark.parametrize("hub", [False, True])
