@@ -1,4 +1,4 @@
-"""`nn.CRF` beside pytorch-crf, hmmlearn and torbi: decoding to lists, the loss with its gradients, marginals and n-best."""
+"""`nn.CRF` beside pytorch-crf, hmmlearn and torbi: decoding, the loss with its gradients, marginals and n-best."""
 
 import dataclasses
 import importlib

@@ -42,13 +42,21 @@ def _ranking_scores(x: Tensor, metric: str) -> Iterator[Tensor]:
     return (product(squares, rows, x.mT, alpha=-2) for rows in _chunks(x))
 
 
+def _edge_index(found: Tensor) -> Tensor:
+    """From each point's k + 1 nearest, of which the first is itself. Sources stay numbered within their graph."""
+    sources = found[..., 1:].flatten(0, -2)
+    targets = torch.arange(len(sources), device=found.device).unsqueeze(1).expand_as(sources)
+    return torch.stack([sources, targets]).flatten(1)
+
+
 def by_cdist(x: Tensor, k: int, metric: str) -> Tensor:
     found = [torch_distances(rows, x, metric).topk(k + 1, largest=False).indices for rows in _chunks(x)]
-    return torch.cat(found, -2)[..., 1:]
+    return _edge_index(torch.cat(found, -2))
 
 
 def by_addmm(x: Tensor, k: int, metric: str) -> Tensor:
-    return torch.cat([scores.topk(k + 1, largest=False).indices for scores in _ranking_scores(x, metric)], -2)[..., 1:]
+    found = [scores.topk(k + 1, largest=False).indices for scores in _ranking_scores(x, metric)]
+    return _edge_index(torch.cat(found, -2))
 
 
 def by_faiss(x: Tensor, k: int, metric: str) -> Tensor:
@@ -56,12 +64,12 @@ def by_faiss(x: Tensor, k: int, metric: str) -> Tensor:
 
     kind = {"L1": faiss.METRIC_L1, "L2": faiss.METRIC_L2, "cosine": faiss.METRIC_INNER_PRODUCT}[metric]
     graphs = (normalize(x, dim=-1) if metric == "cosine" else x).reshape(-1, *x.shape[-2:]).numpy()
-    return torch.stack([torch.from_numpy(faiss.knn(points, points, k + 1, kind)[1]) for points in graphs])[..., 1:]
+    return _edge_index(torch.stack([torch.from_numpy(faiss.knn(each, each, k + 1, kind)[1]) for each in graphs]))
 
 
-def _mostly_the_same(edge_index: Tensor, theirs: Tensor, nodes: int) -> None:
+def _mostly_the_same(edge_index: Tensor, theirs: Tensor, nodes: int, k: int) -> None:
     """The peers round, so near ties fall either way."""
-    theirs = theirs.flatten(0, -2)
+    theirs = theirs[0].view(-1, k)
     shared = ((edge_index[0] % nodes).view(theirs.shape)[:, :, None] == theirs[:, None]).any(-1)
     if shared.sum() < 0.995 * shared.numel():
         raise AssertionError(f"only {shared.float().mean():.1%} of the neighbours are the same")
@@ -84,7 +92,7 @@ def _graph_case(x: Tensor, k: int, metric: str) -> Case:
         peers,
         flops=0,  # the screen is not in float32, so that ceiling is none for it
         bytes=x.nbytes + 16 * k * x.shape[:-1].numel(),
-        check=partial(_mostly_the_same, nodes=nodes),
+        check=partial(_mostly_the_same, nodes=nodes, k=k),
         with_gradient=False,
     )
 

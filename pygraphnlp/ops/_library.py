@@ -13,9 +13,10 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from . import _backends, _torch
-from ._torch import has_dispatch_mode, is_profiling, is_tracing
+from ._torch import has_dispatch_mode, in_forward_mode, in_torch_func, is_profiling, is_tracing
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -51,7 +52,7 @@ def public_op(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
 
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        if torch.compiler.is_compiling() or is_tracing():
+        if is_compiling() or is_tracing():
             if function.__name__ in onnx_forms and torch.onnx.is_in_onnx_export():
                 return onnx_forms[function.__name__](*args, **kwargs)
             if function.__name__ in graph_forms and hasattr(args[1] if args[1:] else kwargs["edge_index"], "by_target"):
@@ -93,8 +94,18 @@ def holds_values(tensor: Tensor) -> bool:
     return _torch.has_storage(tensor) and not _torch.is_lazy(tensor)
 
 
-def _as_gradient(gradient: Tensor) -> Tensor:
-    if _torch.in_forward_mode() and forward_ad.unpack_dual(gradient).tangent is not None:
+def is_eager() -> bool:
+    """Whether no compiler, dispatch mode or transform has to see a call."""
+    return not (is_compiling() or is_tracing() or has_dispatch_mode() or in_torch_func() or in_forward_mode())
+
+
+def is_plain_gradient(grad: Tensor) -> bool:
+    """Whether a back end can take it directly. They give no second derivative."""
+    return not torch.is_grad_enabled() and type(grad) is Tensor and is_eager() and holds_values(grad)
+
+
+def as_gradient(gradient: Tensor) -> Tensor:
+    if in_forward_mode() and forward_ad.unpack_dual(gradient).tangent is not None:
         refuse_second_derivative()
     return gradient.new_empty(gradient.shape).copy_(gradient) if _torch.is_lazy(gradient) else gradient
 
@@ -172,7 +183,7 @@ class Kernel:
             needs = ctx.needs_input_grad
             gradients = [None] * len(needs)
             if grad is not None:
-                for position, gradient in enumerate(self._backward(ctx, _as_gradient(grad))):
+                for position, gradient in enumerate(self._backward(ctx, as_gradient(grad))):
                     if needs[position]:
                         gradients[position] = gradient
             return tuple(gradients)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import reference
+from . import _direct
 from ._backends import select
 from ._checks import accumulator, as_integer, as_number, at_most, cast, check_float, check_rank
 from ._graph import as_batch_mask
@@ -172,6 +173,8 @@ def cdist(x: Tensor, y: Tensor | None = None, p: float = 2, cosine: bool = False
     Returns:
         `[..., N, M]`, in the dtype of `x`.
     """
+    if y is not None and y is not x and not cosine and (out := _direct.cdist(x, y, p)) is not None:
+        return out
     check_float("x", x)
     if x.ndim < 2:
         raise ValueError(f"x must have shape [..., N, D], got {list(x.shape)}")

@@ -107,7 +107,7 @@ def _most_neighbours(k: int, columns: int, batch: Tensor | None) -> int:
 
 def _edge_list(sources: Tensor, flow: str = FLOWS[0]) -> Tensor:
     """`[2, N·k]` from each node's sources, `[N, k]`."""
-    targets = torch.arange(sources.shape[0], device=sources.device)[:, None].expand_as(sources)
+    targets = torch.arange(sources.shape[0], device=sources.device).unsqueeze(1).expand_as(sources)
     return torch.stack([sources, targets] if flow == FLOWS[0] else [targets, sources]).flatten(1)
 
 
@@ -152,7 +152,7 @@ def knn_graph(
     if backend.is_reference:
         return reference.knn_graph(x, k, batch, loop, flow, cosine, p=p)
 
-    points = backend.prepare(x.detach()[None, :, None] if x.ndim == 1 else x.detach()[None])
+    points = backend.prepare(x.detach()[None, :, None] if x.ndim == 1 else x.detach().unsqueeze(0))
     others = 0 if nodes == 0 or k == 0 else at_most(_most_neighbours(k, nodes, batch) - bool(loop), nodes - 1)
     sources = nearest(points, None, metric, batch, None, None, None, True, others)[0]
     if loop and k > 0:

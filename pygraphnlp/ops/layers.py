@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 from torch.nn import functional
 
 from .. import reference
@@ -19,14 +18,10 @@ from ..reference.gat import draw_seed
 from ..reference.gcn import sum_messages
 from ._backends import core, for_tensor, use_one_thread_if_forked
 from ._checks import FLOATS, cast
-from ._library import PLAIN_TENSORS, any_bias, holds_values, through_reference
+from ._library import PLAIN_TENSORS, any_bias, holds_values, is_eager, is_plain_gradient, through_reference
 from ._torch import (
     current_device,
-    has_dispatch_mode,
-    in_forward_mode,
-    in_torch_func,
     is_profiling,
-    is_tracing,
     quick_apply,
 )
 from .edges import Graph, left_to_do
@@ -41,12 +36,8 @@ DENSE_MIN_DEGREE = 1.0
 _strided, _float32, _float64 = torch.strided, torch.float32, torch.float64
 
 
-def _is_eager() -> bool:
-    return not (is_compiling() or is_tracing() or has_dispatch_mode() or in_torch_func() or in_forward_mode())
-
-
 def _route(x: Tensor, weight: Tensor, rank: int) -> Route | None:
-    if not _is_eager() or type(x) not in PLAIN_TENSORS or x.layout is not _strided or x.is_nested:
+    if not is_eager() or type(x) not in PLAIN_TENSORS or x.layout is not _strided or x.is_nested:
         return None
     shape, weight_shape, dtype = x.shape, weight.shape, x.dtype
     if len(shape) != rank or len(weight_shape) != 2 or shape[-1] != weight_shape[1] or weight.layout is not _strided:
@@ -140,11 +131,6 @@ def _node(function: Any) -> Callable[..., Tensor]:
     return call
 
 
-def _is_plain(grad: Tensor) -> bool:
-    """Whether the kernels can take a gradient. They give no second derivative."""
-    return not torch.is_grad_enabled() and type(grad) is Tensor and _is_eager() and holds_values(grad)
-
-
 def _by_formula(
     ctx: Any, grad: Tensor, aggregate: Callable[..., Tensor], mask: Tensor | None, *inputs: Tensor
 ) -> tuple[Tensor | None, ...]:
@@ -181,7 +167,7 @@ class DenseGCN(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> Any:
         x, weight, adj, mask, h, degree = ctx.saved_tensors
         (kernels, _, wide), self_loop = ctx.options
-        if not _is_plain(grad):
+        if not is_plain_gradient(grad):
 
             def aggregate(h: Tensor, bias: Tensor, adj: Tensor) -> Tensor:
                 return reference.gcn_aggregate(h, adj, mask, bias, self_loop, True, DENSE_MIN_DEGREE)
@@ -217,7 +203,7 @@ class EdgeGCN(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> Any:
         x, weight, edge_weight, by_source, degree, kept, edge_index = ctx.saved_tensors
         kernels, wide, self_loop, normalize = ctx.options
-        if not _is_plain(grad):
+        if not is_plain_gradient(grad):
 
             def aggregate(h: Tensor, bias: Tensor) -> Tensor:
                 options = self_loop, bool(normalize)
@@ -247,7 +233,7 @@ class PreparedGCN(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> Any:
         x, weight = ctx.saved_tensors
         (kernels, _, wide), graph = ctx.options
-        if not _is_plain(grad):
+        if not is_plain_gradient(grad):
 
             def aggregate(h: Tensor, bias: Tensor) -> Tensor:
                 sums = sum_messages(cast(h, wide), graph.edge_index, graph.edge_weight.detach(), graph.targets)
@@ -302,7 +288,7 @@ class DenseGAT(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         x, weight, att_src, att_dst, adj, mask, seed, h, softmax = ctx.saved_tensors
-        if not _is_plain(grad):
+        if not is_plain_gradient(grad):
             inputs = x, weight, att_src, att_dst
             return _attention_by_formula(ctx, grad, reference.gat_aggregate, adj, mask, seed, *inputs)
         x, (kernels, _, wide) = x.contiguous(), ctx.route
@@ -329,7 +315,7 @@ class EdgeGAT(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         x, weight, att_src, att_dst, edge_index, seed, *rest = ctx.saved_tensors
-        if not _is_plain(grad):
+        if not is_plain_gradient(grad):
             inputs = x, weight, att_src, att_dst
             return _attention_by_formula(ctx, grad, reference.gat_aggregate_edges, edge_index, None, seed, *inputs)
         x, (kernels, _, wide) = x.contiguous(), ctx.route

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import reference
+from . import _direct
 from ._backends import select
 from ._checks import as_integer, at_most, cast, check_float, check_rank
 from ._graph import as_batch_mask
@@ -62,6 +63,8 @@ def topk_sparsify(
     Returns:
         A tensor like `adj`.
     """
+    if mask is y_mask is edge_mask is None and (out := _direct.topk_sparsify(adj, k)) is not None:
+        return out
     check_float("adj", adj)
     k = as_integer("k", k)
     matrices = adj
