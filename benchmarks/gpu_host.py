@@ -4,6 +4,7 @@ CPU tensors go to the Triton back end, whose launches are counted and skipped. T
 """
 
 import importlib
+from collections.abc import Sequence
 from functools import partial
 from unittest import mock
 
@@ -26,7 +27,7 @@ def _load(family: str, device_type: str) -> _backends.Backend:
     return _backends.Backend("Triton, not run", importlib.import_module(f"pygraphnlp.kernels.{family}"))
 
 
-def _step(layers: list[torch.nn.Module], leaves: list[Tensor], graph: Tensor, upstream: Tensor) -> None:
+def _step(layers: Sequence[torch.nn.Module], leaves: list[Tensor], graph: Tensor, upstream: Tensor) -> None:
     x = leaves[0]
     for layer in layers:
         x = layer(x, graph)

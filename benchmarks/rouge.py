@@ -86,7 +86,7 @@ def _corpus_case(shape: str, references: list[str], predictions: list[str]) -> C
     peers: dict[str, Call] = {"rouge-score-rs": partial(rouge_peers.mean_of_batch, predictions, references)}
 
     def check(ours: dict[str, float], theirs: dict[str, float]) -> None:
-        assert_agree(*(torch.tensor(list(means.values())) for means in (ours, theirs)))
+        assert_agree(torch.tensor(list(ours.values())), torch.tensor(list(theirs.values())))
 
     return Case("`compute`, stemmed", shape, ours, peers, 0, sum(map(len, references + predictions)), check)
 

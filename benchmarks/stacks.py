@@ -86,7 +86,8 @@ def _in_cuda_graphs(stack: Module) -> Callable[..., Tensor]:
 
 def _dense_batches(size: Size, device: str) -> tuple[list[Batch], list[Batch]]:
     """As they come, and padded to one bucket."""
-    batches, padded = [], []
+    batches: list[Batch] = []
+    padded: list[Batch] = []
     for step in range(STEPS):
         lengths = torch.randint(size.nodes // 3, size.nodes - step % (size.nodes // 2), (size.graphs,), device=device)
         mask = torch.arange(size.nodes, device=device) < lengths[:, None]

@@ -20,6 +20,7 @@ import griffe
 ROOT = Path(__file__).resolve().parents[1]
 REFERENCE = ROOT / "docs" / "api.md"
 STUB = ROOT / "pygraphnlp" / "_core.pyi"
+CSRC = ROOT / "csrc"
 ORDER = ("ops", "nn", "rouge", "hf", "pairs", "discourse", "reference")
 # Public, but kept out of `__all__` so that `import *` needs no peer.
 OPTIONAL_NAMES = {"rouge": ["ROUGEScore"]}
@@ -201,13 +202,31 @@ def _plain_type(annotation: ast.expr | None) -> str:
     return re.sub(r"\b(torch|typing|collections\.abc|pygraphnlp\._core)\.", "", text)
 
 
-def _declaration(function: Any, names: list[str], indent: str = "") -> str:
-    """From the signature that pybind11 writes into a docstring. Past `names`, a kernel's arguments are its outputs."""
+@functools.cache
+def _cpp_sources() -> str:
+    """With the macros that hold lists of arguments written out."""
+    text = "".join(path.read_text() for pattern in ("*/*.h", "bindings/*.cpp") for path in sorted(CSRC.glob(pattern)))
+    text = text.replace("\\\n", "")
+    macros = dict(re.findall(r"#define (PGN_\w+) +(const .*)", text))
+    return re.sub(r"PGN_\w+", lambda found: macros.get(found[0], found[0]), text)
+
+
+def _cpp_names(function: str, count: int) -> list[str]:
+    """The arguments' names in the function's C++ declaration, which pybind11 does not see. Blank if there is none."""
+    alias = function.title().replace("_", "")
+    for parameters in re.findall(rf"(?:(?:void|py::\w+|>) {function}|{alias} = void)\(([^()]*)\)", _cpp_sources()):
+        if len(names := re.findall(r"(\w+)\s*(?:,|$)", parameters)) == count:
+            return names
+    return [""] * count
+
+
+def _declaration(function: Any, indent: str = "") -> str:
+    """From the signature that pybind11 writes into a docstring."""
     tree: Any = ast.parse(f"def {function.__doc__.splitlines()[0]}: ...").body[0]
-    outputs = [f"output{number}" for number in range(len(tree.args.args) - len(names))] if names else []
-    arguments = [
-        "self" if argument.arg == "self" else f"{name or argument.arg}: {_plain_type(argument.annotation)}"
-        for name, argument in zip(names + outputs or [""] * len(tree.args.args), tree.args.args, strict=True)
+    given = [argument for argument in tree.args.args if argument.arg != "self"]
+    arguments: list[str] = ["self"] * (len(tree.args.args) - len(given)) + [
+        f"{name or argument.arg}: {_plain_type(argument.annotation)}"
+        for name, argument in zip(_cpp_names(tree.name, len(given)), given, strict=True)
     ]
     for position, default in enumerate(reversed(tree.args.defaults), 1):
         arguments[-position] += f" = {ast.unparse(default)}"
@@ -222,27 +241,23 @@ def _class_declaration(bound: Any) -> str:
     else:
         public = {name: member for name, member in vars(bound).items() if name[0] != "_" or name == "__init__"}
         body = [
-            f"    {name}: Any" if isinstance(member, property) else _declaration(member, [], "    ")
+            f"    {name}: Any" if isinstance(member, property) else _declaration(member, "    ")
             for name, member in public.items()
         ]
     return "\n".join([f"\nclass {bound.__name__}:", *body])
 
 
 def core_stub() -> str:
-    """The text of the stub, from the core that is built and the kernels' declarations in Python."""
-    from pygraphnlp import _core, nn  # noqa: F401, as the layers declare kernels too
-    from pygraphnlp.ops import _library
+    """The text of the stub, from the core that is built and its declarations in C++."""
+    from pygraphnlp import _core
 
-    declared = {kernel._name: list(inspect.signature(kernel._allocate).parameters) for kernel in _library.kernels}
     members = {name: value for name, value in sorted(vars(_core).items()) if not name.startswith("_")}
     constants = [
         f"{name}: {f'list[{type(value[0]).__name__}]' if isinstance(value, list) else type(value).__name__}"
         for name, value in members.items()
         if not callable(value)
     ]
-    functions = [
-        _declaration(value, declared.get(name, [])) for name, value in members.items() if inspect.isbuiltin(value)
-    ]
+    functions = [_declaration(value) for value in members.values() if inspect.isbuiltin(value)]
     classes = [_class_declaration(value) for value in members.values() if inspect.isclass(value)]
     body = "\n".join([*constants, "", *functions, *classes])
     imports = {"collections.abc": ("Callable", "Iterable", "Sequence"), "typing": ("Any", "ClassVar")}

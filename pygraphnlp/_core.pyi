@@ -20,10 +20,10 @@ def crf_backward(
     batch_first: bool,
     trellis: Tensor | None,
     grad: Tensor | None,
-    output0: Tensor | None,
-    output1: Tensor | None,
-    output2: Tensor | None,
-    output3: Tensor | None,
+    grad_emissions: Tensor | None,
+    grad_transitions: Tensor | None,
+    grad_start: Tensor | None,
+    grad_end: Tensor | None,
     /,
 ) -> None: ...
 def crf_best_paths(
@@ -34,20 +34,20 @@ def crf_best_paths(
     mask: Tensor | None,
     validate: bool,
     n: int | None,
-    output0: Tensor | None,
-    output1: Tensor | None,
+    tags: Tensor | None,
+    scores: Tensor | None,
     /,
 ) -> None: ...
 def crf_decode(
-    arg0: Tensor | None,
-    arg1: Tensor | None,
-    arg2: Tensor | None,
-    arg3: Tensor | None,
-    arg4: Tensor | None,
-    arg5: bool,
-    arg6: Tensor | None,
-    arg7: Tensor | None,
-    arg8: Tensor | None,
+    emissions: Tensor | None,
+    transitions: Tensor | None,
+    start: Tensor | None,
+    end: Tensor | None,
+    mask: Tensor | None,
+    batch_first: bool,
+    transition_penalty: Tensor | None,
+    start_penalty: Tensor | None,
+    end_penalty: Tensor | None,
     /,
 ) -> list: ...
 def crf_forward(
@@ -62,8 +62,8 @@ def crf_forward(
     batch_first: bool,
     validate: bool,
     for_gradient: bool,
-    output0: Tensor | None,
-    output1: Tensor | None,
+    log_likelihood: Tensor | None,
+    trellis: Tensor | None,
     /,
 ) -> None: ...
 def crf_posteriors(
@@ -73,76 +73,76 @@ def crf_posteriors(
     end: Tensor | None,
     mask: Tensor | None,
     validate: bool,
-    output0: Tensor | None,
+    marginals: Tensor | None,
     /,
 ) -> None: ...
-def crf_tag_lists(arg0: Tensor | None, /) -> list: ...
+def crf_tag_lists(tags: Tensor | None, /) -> list: ...
 def dense_gat_layer(
-    arg0: Tensor | None,
-    arg1: Tensor | None,
-    arg2: Tensor | None,
-    arg3: Tensor | None,
-    arg4: Tensor | None,
-    arg5: Tensor | None,
-    arg6: Tensor | None,
-    arg7: Tensor | None,
-    arg8: bool,
-    arg9: float,
-    arg10: float,
-    arg11: Tensor | None,
-    arg12: Tensor | None,
-    arg13: Tensor | None,
+    x: Tensor | None,
+    weight: Tensor | None,
+    att_src: Tensor | None,
+    att_dst: Tensor | None,
+    bias: Tensor | None,
+    adj: Tensor | None,
+    mask: Tensor | None,
+    seed: Tensor | None,
+    self_loops: bool,
+    negative_slope: float,
+    dropout: float,
+    h: Tensor | None,
+    out: Tensor | None,
+    softmax: Tensor | None,
     /,
 ) -> None: ...
 def dense_gat_layer_backward(
-    arg0: Tensor | None,
-    arg1: Tensor | None,
-    arg2: Tensor | None,
-    arg3: Tensor | None,
-    arg4: Tensor | None,
-    arg5: Tensor | None,
-    arg6: Tensor | None,
-    arg7: Tensor | None,
-    arg8: Tensor | None,
-    arg9: Tensor | None,
-    arg10: bool,
-    arg11: float,
-    arg12: float,
-    arg13: Tensor | None,
-    arg14: Tensor | None,
-    arg15: Tensor | None,
+    grad: Tensor | None,
+    x: Tensor | None,
+    weight: Tensor | None,
+    att_src: Tensor | None,
+    att_dst: Tensor | None,
+    adj: Tensor | None,
+    mask: Tensor | None,
+    seed: Tensor | None,
+    h: Tensor | None,
+    softmax: Tensor | None,
+    self_loops: bool,
+    negative_slope: float,
+    dropout: float,
+    grad_x: Tensor | None,
+    grad_weight: Tensor | None,
+    grad_parameters: Tensor | None,
     /,
 ) -> None: ...
 def dense_gcn_layer(
-    arg0: Tensor | None,
-    arg1: Tensor | None,
-    arg2: Tensor | None,
-    arg3: Tensor | None,
-    arg4: Tensor | None,
-    arg5: float | None,
-    arg6: float,
-    arg7: Tensor | None,
-    arg8: Tensor | None,
-    arg9: Tensor | None,
+    x: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    adj: Tensor | None,
+    mask: Tensor | None,
+    self_loop: float | None,
+    min_degree: float,
+    h: Tensor | None,
+    out: Tensor | None,
+    degree: Tensor | None,
     /,
 ) -> None: ...
 def dense_gcn_layer_backward(
-    arg0: Tensor | None,
-    arg1: Tensor | None,
-    arg2: Tensor | None,
-    arg3: Tensor | None,
-    arg4: Tensor | None,
-    arg5: Tensor | None,
-    arg6: Tensor | None,
-    arg7: float | None,
-    arg8: float,
-    arg9: Tensor | None,
-    arg10: Tensor | None,
-    arg11: Tensor | None,
-    arg12: Tensor | None,
+    grad: Tensor | None,
+    x: Tensor | None,
+    weight: Tensor | None,
+    adj: Tensor | None,
+    mask: Tensor | None,
+    h: Tensor | None,
+    degree: Tensor | None,
+    self_loop: float | None,
+    min_degree: float,
+    grad_x: Tensor | None,
+    grad_weight: Tensor | None,
+    grad_bias: Tensor | None,
+    grad_adj: Tensor | None,
     /,
 ) -> None: ...
-def distances(x: Tensor | None, y: Tensor | None, p: int, output0: Tensor | None, /) -> None: ...
+def distances(x: Tensor | None, y: Tensor | None, p: int, dist: Tensor | None, /) -> None: ...
 def distances_backward(
     grad: Tensor | None,
     x: Tensor | None,
@@ -151,77 +151,77 @@ def distances_backward(
     dist: Tensor | None,
     for_x: bool,
     for_y: bool,
-    output0: Tensor | None,
-    output1: Tensor | None,
+    grad_x: Tensor | None,
+    grad_y: Tensor | None,
     /,
 ) -> None: ...
 def dot_products() -> int: ...
 def edge_gat_layer(
-    arg0: Tensor | None,
-    arg1: Tensor | None,
-    arg2: Tensor | None,
-    arg3: Tensor | None,
-    arg4: Tensor | None,
-    arg5: Tensor | None,
-    arg6: Tensor | None,
-    arg7: bool,
-    arg8: float,
-    arg9: float,
-    arg10: Tensor | None,
-    arg11: Tensor | None,
-    arg12: Tensor | None,
-    arg13: Tensor | None,
-    arg14: Tensor | None,
+    x: Tensor | None,
+    weight: Tensor | None,
+    att_src: Tensor | None,
+    att_dst: Tensor | None,
+    bias: Tensor | None,
+    edge_index: Tensor | None,
+    seed: Tensor | None,
+    self_loops: bool,
+    negative_slope: float,
+    dropout: float,
+    by_target: Tensor | None,
+    by_source: Tensor | None,
+    h: Tensor | None,
+    out: Tensor | None,
+    softmax: Tensor | None,
     /,
 ) -> None: ...
 def edge_gat_layer_backward(
-    arg0: Tensor | None,
-    arg1: Tensor | None,
-    arg2: Tensor | None,
-    arg3: Tensor | None,
-    arg4: Tensor | None,
-    arg5: Tensor | None,
-    arg6: Tensor | None,
-    arg7: Tensor | None,
-    arg8: Tensor | None,
-    arg9: Tensor | None,
-    arg10: Tensor | None,
-    arg11: bool,
-    arg12: float,
-    arg13: float,
-    arg14: Tensor | None,
-    arg15: Tensor | None,
-    arg16: Tensor | None,
+    grad: Tensor | None,
+    x: Tensor | None,
+    weight: Tensor | None,
+    att_src: Tensor | None,
+    att_dst: Tensor | None,
+    seed: Tensor | None,
+    by_target: Tensor | None,
+    by_source: Tensor | None,
+    h: Tensor | None,
+    softmax: Tensor | None,
+    kept: Tensor | None,
+    self_loops: bool,
+    negative_slope: float,
+    dropout: float,
+    grad_x: Tensor | None,
+    grad_weight: Tensor | None,
+    grad_parameters: Tensor | None,
     /,
 ) -> None: ...
 def edge_gcn_layer(
-    arg0: Tensor | None,
-    arg1: Tensor | None,
-    arg2: Tensor | None,
-    arg3: Tensor | None,
-    arg4: Tensor | None,
-    arg5: float | None,
-    arg6: int,
-    arg7: Tensor | None,
-    arg8: Tensor | None,
-    arg9: Tensor | None,
-    arg10: Tensor | None,
-    arg11: Tensor | None,
+    x: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    edge_index: Tensor | None,
+    edge_weight: Tensor | None,
+    self_loop: float | None,
+    normalize: int,
+    by_target: Tensor | None,
+    by_source: Tensor | None,
+    h: Tensor | None,
+    out: Tensor | None,
+    degree: Tensor | None,
     /,
 ) -> None: ...
 def edge_gcn_layer_backward(
-    arg0: Tensor | None,
-    arg1: Tensor | None,
-    arg2: Tensor | None,
-    arg3: Tensor | None,
-    arg4: Tensor | None,
-    arg5: Tensor | None,
-    arg6: Tensor | None,
-    arg7: float | None,
-    arg8: int,
-    arg9: Tensor | None,
-    arg10: Tensor | None,
-    arg11: Tensor | None,
+    grad: Tensor | None,
+    x: Tensor | None,
+    weight: Tensor | None,
+    edge_weight: Tensor | None,
+    by_source: Tensor | None,
+    degree: Tensor | None,
+    kept: Tensor | None,
+    self_loop: float | None,
+    normalize: int,
+    grad_x: Tensor | None,
+    grad_weight: Tensor | None,
+    grad_bias: Tensor | None,
     /,
 ) -> None: ...
 def forked() -> bool: ...
@@ -236,8 +236,8 @@ def gat_dense(
     self_loops: bool,
     negative_slope: float,
     dropout: float,
-    output0: Tensor | None,
-    output1: Tensor | None,
+    out: Tensor | None,
+    softmax: Tensor | None,
     /,
 ) -> None: ...
 def gat_dense_backward(
@@ -252,8 +252,8 @@ def gat_dense_backward(
     self_loops: bool,
     negative_slope: float,
     dropout: float,
-    output0: Tensor | None,
-    output1: Tensor | None,
+    grad_h: Tensor | None,
+    grad_parameters: Tensor | None,
     /,
 ) -> None: ...
 def gat_edges(
@@ -271,8 +271,8 @@ def gat_edges(
     self_loops: bool,
     negative_slope: float,
     dropout: float,
-    output0: Tensor | None,
-    output1: Tensor | None,
+    out: Tensor | None,
+    softmax: Tensor | None,
     /,
 ) -> None: ...
 def gat_edges_backward(
@@ -290,10 +290,10 @@ def gat_edges_backward(
     self_loops: bool,
     negative_slope: float,
     dropout: float,
-    output0: Tensor | None,
-    output1: Tensor | None,
-    output2: Tensor | None,
-    output3: Tensor | None,
+    grad_h: Tensor | None,
+    grad_parameters: Tensor | None,
+    grad_edge_scores: Tensor | None,
+    grad_target_scores: Tensor | None,
     /,
 ) -> None: ...
 def gcn_dense(
@@ -305,8 +305,8 @@ def gcn_dense(
     normalize: int,
     min_degree: float,
     activation: int,
-    output0: Tensor | None,
-    output1: Tensor | None,
+    out: Tensor | None,
+    degree: Tensor | None,
     /,
 ) -> None: ...
 def gcn_dense_backward(
@@ -322,9 +322,9 @@ def gcn_dense_backward(
     activation: int,
     for_adj: bool,
     for_bias: bool,
-    output0: Tensor | None,
-    output1: Tensor | None,
-    output2: Tensor | None,
+    grad_h: Tensor | None,
+    grad_adj: Tensor | None,
+    grad_bias: Tensor | None,
     /,
 ) -> None: ...
 def gcn_edges(
@@ -340,8 +340,8 @@ def gcn_edges(
     normalize: int,
     min_degree: float,
     activation: int,
-    output0: Tensor | None,
-    output1: Tensor | None,
+    out: Tensor | None,
+    degree: Tensor | None,
     /,
 ) -> None: ...
 def gcn_edges_backward(
@@ -360,9 +360,9 @@ def gcn_edges_backward(
     activation: int,
     for_weight: bool,
     for_bias: bool,
-    output0: Tensor | None,
-    output1: Tensor | None,
-    output2: Tensor | None,
+    grad_h: Tensor | None,
+    grad_weight: Tensor | None,
+    grad_bias: Tensor | None,
     /,
 ) -> None: ...
 def gcn_prepared(
@@ -373,7 +373,7 @@ def gcn_prepared(
     reverse_index: Tensor | None,
     reverse_weights: Tensor | None,
     targets: int,
-    output0: Tensor | None,
+    out: Tensor | None,
     /,
 ) -> None: ...
 def keep_largest(
@@ -383,11 +383,11 @@ def keep_largest(
     column_mask: Tensor | None,
     edge_mask: Tensor | None,
     for_gradient: bool,
-    output0: Tensor | None,
-    output1: Tensor | None,
+    out: Tensor | None,
+    kept: Tensor | None,
     /,
 ) -> None: ...
-def keep_marked(values: Tensor | None, kept: Tensor | None, output0: Tensor | None, /) -> None: ...
+def keep_marked(values: Tensor | None, kept: Tensor | None, out: Tensor | None, /) -> None: ...
 def limit_dot_products(arg0: int, /) -> None: ...
 def minmax(
     x: Tensor | None,
@@ -399,10 +399,10 @@ def minmax(
     top_k: int | None,
     diagonal: float | None,
     for_gradient: bool,
-    output0: Tensor | None,
-    output1: Tensor | None,
-    output2: Tensor | None,
-    output3: Tensor | None,
+    adj: Tensor | None,
+    dist: Tensor | None,
+    roles: Tensor | None,
+    extremes: Tensor | None,
     /,
 ) -> None: ...
 def minmax_backward(
@@ -415,8 +415,8 @@ def minmax_backward(
     extremes: Tensor | None,
     for_x: bool,
     for_y: bool,
-    output0: Tensor | None,
-    output1: Tensor | None,
+    grad_x: Tensor | None,
+    grad_y: Tensor | None,
     /,
 ) -> None: ...
 def minmax_nearest(
@@ -429,10 +429,10 @@ def minmax_nearest(
     edge_mask: Tensor | None,
     skip_self: bool,
     k: int,
-    output0: Tensor | None,
-    output1: Tensor | None,
-    output2: Tensor | None,
-    output3: Tensor | None,
+    weights: Tensor | None,
+    index: Tensor | None,
+    dist: Tensor | None,
+    may_hold_max: Tensor | None,
     /,
 ) -> None: ...
 def minmax_nearest_backward(
@@ -450,8 +450,8 @@ def minmax_nearest_backward(
     may_hold_max: Tensor | None,
     for_x: bool,
     for_y: bool,
-    output0: Tensor | None,
-    output1: Tensor | None,
+    grad_x: Tensor | None,
+    grad_y: Tensor | None,
     /,
 ) -> None: ...
 def nearest(
@@ -464,30 +464,30 @@ def nearest(
     edge_mask: Tensor | None,
     skip_self: bool,
     k: int,
-    output0: Tensor | None,
+    index: Tensor | None,
     /,
 ) -> None: ...
 def prepared_gcn_layer(
-    arg0: Tensor | None,
-    arg1: Tensor | None,
-    arg2: Tensor | None,
-    arg3: Tensor | None,
-    arg4: Tensor | None,
-    arg5: Tensor | None,
+    x: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    index: Tensor | None,
+    weights: Tensor | None,
+    out: Tensor | None,
     /,
 ) -> None: ...
 def prepared_gcn_layer_backward(
-    arg0: Tensor | None,
-    arg1: Tensor | None,
-    arg2: Tensor | None,
-    arg3: Tensor | None,
-    arg4: Tensor | None,
-    arg5: Tensor | None,
-    arg6: Tensor | None,
-    arg7: Tensor | None,
+    grad: Tensor | None,
+    x: Tensor | None,
+    weight: Tensor | None,
+    index: Tensor | None,
+    weights: Tensor | None,
+    grad_x: Tensor | None,
+    grad_weight: Tensor | None,
+    grad_bias: Tensor | None,
     /,
 ) -> None: ...
-def project_rows(x: Tensor | None, weight: Tensor | None, mask: Tensor | None, output0: Tensor | None, /) -> None: ...
+def project_rows(x: Tensor | None, weight: Tensor | None, mask: Tensor | None, out: Tensor | None, /) -> None: ...
 def project_rows_backward(
     grad: Tensor | None,
     x: Tensor | None,
@@ -495,8 +495,8 @@ def project_rows_backward(
     mask: Tensor | None,
     for_x: bool,
     for_weight: bool,
-    output0: Tensor | None,
-    output1: Tensor | None,
+    grad_x: Tensor | None,
+    grad_weight: Tensor | None,
     /,
 ) -> None: ...
 def rgcn_edges(
@@ -508,7 +508,7 @@ def rgcn_edges(
     edge_type: Tensor | None,
     targets: int,
     mean: bool,
-    output0: Tensor | None,
+    out: Tensor | None,
     /,
 ) -> None: ...
 def rgcn_edges_backward(
@@ -523,17 +523,17 @@ def rgcn_edges_backward(
     for_weight: bool,
     for_root: bool,
     for_bias: bool,
-    output0: Tensor | None,
-    output1: Tensor | None,
-    output2: Tensor | None,
-    output3: Tensor | None,
+    grad_x: Tensor | None,
+    grad_weight: Tensor | None,
+    grad_root: Tensor | None,
+    grad_bias: Tensor | None,
     /,
 ) -> None: ...
 def rouge_lcs(
     targets: Tensor | None,
     predictions: Tensor | None,
     pad_id: int | None,
-    output0: Tensor | None,
+    scores: Tensor | None,
     /,
 ) -> None: ...
 def rouge_ngrams(
@@ -541,16 +541,16 @@ def rouge_ngrams(
     predictions: Tensor | None,
     pad_id: int | None,
     n: int,
-    output0: Tensor | None,
+    scores: Tensor | None,
     /,
 ) -> None: ...
-def rouge_shared(a: Tensor | None, b: Tensor | None, pad_id: int | None, output0: Tensor | None, /) -> None: ...
+def rouge_shared(a: Tensor | None, b: Tensor | None, pad_id: int | None, counts: Tensor | None, /) -> None: ...
 def sort_edges(
     edge_index: Tensor | None,
     sources: int,
     targets: int,
     by_source: bool,
-    output0: Tensor | None,
+    index: Tensor | None,
     /,
 ) -> None: ...
 def threads() -> int: ...
@@ -563,10 +563,10 @@ class CharacterRole:
 
 class TextScorer:
     def __init__(self, arg0: type, arg1: Any, arg2: bool, /) -> None: ...
-    def score(self, arg0: Any, arg1: Any, arg2: Any, /) -> dict: ...
-    def score_multi(self, arg0: Any, arg1: Any, arg2: Any, /) -> dict: ...
-    def score_batch(self, arg0: Any, arg1: Any, arg2: Any, arg3: bool, /) -> dict: ...
-    def score_matrix(self, arg0: Any, arg1: Any, arg2: Any, arg3: bool, /) -> dict: ...
-    def keep_novel(self, arg0: Any, arg1: Any, arg2: float, /) -> list[int]: ...
-    def encode(self, arg0: Any, /) -> tuple: ...
+    def score(self, rouge_types: Any, target: Any, prediction: Any, /) -> dict: ...
+    def score_multi(self, rouge_types: Any, target_list: Any, prediction: Any, /) -> dict: ...
+    def score_batch(self, rouge_types: Any, target_list: Any, prediction_list: Any, doubles: bool, /) -> dict: ...
+    def score_matrix(self, rouge_types: Any, target_list: Any, prediction_list: Any, doubles: bool, /) -> dict: ...
+    def keep_novel(self, text_list: Any, pool_list: Any, threshold: float, /) -> list[int]: ...
+    def encode(self, text_list: Any, /) -> tuple: ...
     def spell(self, arg0: Any, /) -> str: ...

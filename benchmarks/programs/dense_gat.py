@@ -42,7 +42,7 @@ class ByHand(nn.DenseGATConv):
             scores = functional.leaky_relu((h @ target)[:, None] + h @ source, self.negative_slope)
             weights = torch.where(adj > 0, scores, -torch.inf).softmax(1)
             heads.append(functional.dropout(weights, self.dropout, self.training) @ h)
-        return torch.cat(heads, dim=1) + self.bias
+        return torch.cat(heads, dim=1) + self.get_parameter("bias")
 
 
 class GAT(Module):

@@ -4,6 +4,8 @@ On small inputs the host sets the speed. There the projection is our own, an edg
 cut into pieces, and kernels are launched with addresses. Large inputs go to cuBLAS and to the ops' kernels.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -351,6 +353,8 @@ def dense_gat_layer_backward(
     graph = attention, describe(adj, real, 1.0 if self_loops else None), None, 0, channels
     dtypes, aligned = (dtype, adj.dtype, dtype), not (entries | upstream | 2 * channels) & 15
 
+    arguments: tuple[Any, ...]
+    variant: tuple[Any, ...]
     constants = product_terms(h), block, *gat.TARGET_TILE
     arguments = features, entries, upstream, shares, *graph, *constants
     _gat_matrix.differentiate_targets.launch((dtypes, True, aligned, constants), programs, 0, arguments)

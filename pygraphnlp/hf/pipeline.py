@@ -15,13 +15,15 @@ from .config import CrfConfig
 class CrfAwarePipeline(TokenClassificationPipeline):
     """Treats any other model as transformers' own pipeline does."""
 
+    model: Any
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._has_crf = isinstance(self.model.config, CrfConfig)
         if self._has_crf and not self.model.config.knows_words:
             self.model.read_tokenizer(self.tokenizer)
 
-    def preprocess(self, *args: Any, **kwargs: Any) -> Iterator[dict[str, Any]]:
+    def preprocess(self, *args: Any, **kwargs: Any) -> Iterator[dict[str, Any]]:  # type: ignore[override]
         """Keeps the words of text that comes already split."""
         for inputs in super().preprocess(*args, **kwargs):
             if self._has_crf and inputs.get("word_ids") is not None:
@@ -29,7 +31,7 @@ class CrfAwarePipeline(TokenClassificationPipeline):
                 inputs["word_starts"] = torch.tensor([[word not in (None, before) for before, word in pairs]])
             yield inputs
 
-    def postprocess(self, all_outputs: list[dict[str, Any]], *args: Any, **kwargs: Any) -> Any:
+    def postprocess(self, all_outputs: list[dict[str, Any]], *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         """Adds a last column for all tags but Viterbi's, so that the softmax which follows gives its marginal."""
         for outputs in all_outputs if self._has_crf else []:
             best, tags = outputs["logits"].max(-1, keepdim=True)

@@ -27,7 +27,7 @@ def _merge_heads(out: Tensor, concat: bool, bias: Tensor | None) -> Tensor:
     return out if bias is None else out + bias.to(out.dtype)
 
 
-def _plain_parameters(layer: Any) -> tuple[Tensor, ...] | None:
+def _plain_parameters(layer: Any) -> tuple[Any, Any, Any, Any] | None:
     """What `ops.layers` takes, if the heads need no averaging."""
     weight = plain_weight(layer) if layer.concat or layer.heads == 1 else None
     if weight is None:

@@ -15,7 +15,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import SparseTensor
 
 from ..ops._torch import has_hooks, is_tracing, submodule
-from ..ops.edges import SYMMETRIC, UNNORMALIZED, Graph
+from ..ops.edges import SYMMETRIC, UNNORMALIZED, Graph, left_to_do
 from . import gat, gcn, rgcn
 from ._graph import MESSAGE_STEPS, is_matrix
 from ._linear import Linear, make_linear
@@ -32,6 +32,7 @@ class _WithMessagePassing:
     _usual_node_dim: ClassVar[int]
     _own_steps: ClassVar[tuple[Any, ...]]
     _has_replaced_step = False
+    node_dim: int
 
     # Once the peer has an instance, it holds generated versions of these, which leave an explainer's masks out.
     propagate = pyg.MessagePassing.propagate
@@ -42,11 +43,11 @@ class _WithMessagePassing:
         if "_peer" in vars(cls):
             cls._own_steps = _steps(cls)
 
-    def _init_message_passing(self: Any, aggr: Any = "add", **options: Any) -> None:
+    def _init_message_passing(self: Any, aggr: Any = "add", flow: str = "source_to_target", **options: Any) -> None:
         options.setdefault("node_dim", self._usual_node_dim)
         if options["node_dim"] == -2:  # with features [N,F], the same dimension
             options["node_dim"] = self._usual_node_dim
-        pyg.MessagePassing.__init__(self, aggr, **options)
+        pyg.MessagePassing.__init__(self, aggr, flow=flow, **options)
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         """The peer generates `propagate` for TorchScript here, from a class's source. We keep the general one."""
@@ -141,7 +142,7 @@ class GCNConv(_WithMessagePassing, gcn.GCNConv, pyg.GCNConv):
             return gcn.GCNConv.forward(self, x, edge_index, edge_weight)
         if isinstance(edge_index, Graph):
             wanted = self._self_loop(edge_index.edge_weight), SYMMETRIC if self.normalize else UNNORMALIZED
-            if edge_index.left_to_do(*wanted) == (None, UNNORMALIZED):
+            if left_to_do(edge_index, *wanted) == (None, UNNORMALIZED):
                 edge_weight = edge_index.edge_weight if edge_weight is None else edge_weight
                 return self._pass_messages(x, self._listed(edge_index), edge_weight)
         if not self.normalize or isinstance(x, (tuple, list)) or isinstance(edge_index, SparseTensor):
@@ -180,7 +181,8 @@ class GATConv(_WithMessagePassing, gat.GATConv, pyg.GATConv):
     ) -> Any:
         if self._needs_messages(edge_index) or (self.flow != "source_to_target" and not isinstance(x, Tensor)):
             if isinstance(edge_index, Graph):
-                edge_index, size = self._listed(edge_index), size or (edge_index.sources, edge_index.targets)
+                size = size or (edge_index.sources, edge_index.targets)
+                edge_index = self._listed(edge_index)
             return pyg.GATConv.forward(self, x, edge_index, edge_attr, size, return_attention_weights or None)
         return gat.GATConv.forward(self, x, edge_index, edge_attr, size, return_attention_weights)
 

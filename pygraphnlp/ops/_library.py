@@ -118,13 +118,13 @@ def refuse_second_derivative(*_: Any) -> None:
 
 
 def through_reference(
-    formula: Callable[..., Tensor], inputs: Sequence[Tensor | None], needs: Sequence[bool], grad: Tensor
+    formula: Callable[..., Tensor], inputs: Sequence[Any], needs: Sequence[bool], grad: Tensor
 ) -> list[Tensor | None]:
     """The needed gradients of `formula(*inputs)`, by autograd. Under `create_graph` they have derivatives too."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         # Views are new nodes of the graph. Without them, an input made from another would be counted twice.
-        inputs = [tensor.view_as(tensor) if need else tensor for tensor, need in zip(inputs, needs, strict=False)]  # type: ignore[union-attr]
+        inputs = [tensor.view_as(tensor) if need else tensor for tensor, need in zip(inputs, needs, strict=False)]
         wanted: Any = [tensor for tensor, need in zip(inputs, needs, strict=False) if need]
         found = iter(torch.autograd.grad(formula(*inputs), wanted, grad, create_graph=create_graph, allow_unused=True))
     return [next(found) if need else None for need in needs[: len(inputs)]]

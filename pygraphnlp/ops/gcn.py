@@ -373,11 +373,11 @@ def _aggregate_graph(
         return out if activation is None else getattr(torch, activation)(out)
     if not is_square:
         raise ValueError("a graph between two sets of nodes takes no mask, and its other options when it is prepared")
-    edges = graph.edge_index, graph.edge_weight if graph.is_weighted else edge_weight
+    weights = graph.edge_weight if graph.is_weighted else edge_weight
     options = self_loop, normalization == SYMMETRIC, min_degree, activation, keep_loops, normalization == BY_ROWS
     if torch.compiler.is_compiling():
-        return gcn_aggregate_edges(h, *edges, mask, bias, *options)
-    return _aggregate_edges(h, *edges, mask, bias, *options, graph)
+        return gcn_aggregate_edges(h, graph.edge_index, weights, mask, bias, *options)
+    return _aggregate_edges(h, graph.edge_index, weights, mask, bias, *options, graph)
 
 
 graph_forms["gcn_aggregate_edges"] = _aggregate_graph

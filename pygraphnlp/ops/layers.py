@@ -392,7 +392,7 @@ def _settings_fit(settings: tuple[Any, Any, Any]) -> bool:
 
 
 def dense_gat(
-    x: Tensor, parameters: tuple[Any, ...], heads: int, adj: Any, mask: Any, settings: tuple[Any, Any, Any]
+    x: Tensor, parameters: tuple[Any, Any, Any, Any], heads: int, adj: Any, mask: Any, settings: tuple[Any, Any, Any]
 ) -> Tensor | None:
     """`parameters` are the weight, att_src, att_dst and bias; `settings` are self_loops, negative_slope and dropout."""
     route = _route(x, parameters[0], 3)
@@ -407,7 +407,7 @@ def dense_gat(
 
 
 def edge_gat(
-    x: Tensor, parameters: tuple[Any, ...], heads: int, edges: Any, settings: tuple[Any, Any, Any]
+    x: Tensor, parameters: tuple[Any, Any, Any, Any], heads: int, edges: Any, settings: tuple[Any, Any, Any]
 ) -> Tensor | None:
     """As `dense_gat`, for an edge list or a Graph."""
     route = _route(x, parameters[0], 2)

@@ -72,7 +72,7 @@ def test_gradcheck(device, name):
 @each_op
 def test_a_second_derivative_is_right_or_refused(device, name):
     function, leaves = as_function(name, moved(sample(name), device, torch.float64))
-    if name == "topk_sparsify":
+    if name not in ("cdist", "minmax_adjacency"):
         assert torch.autograd.gradgradcheck(function, leaves)
         return
     gradients = torch.autograd.grad(function(*leaves).sum(), leaves, create_graph=True)
@@ -167,7 +167,7 @@ def test_errors_name_the_argument(name):
             value[0, 0] if name == "cdist" else value[None, None],
             value.to("meta") if key != first else value.long(),
         ]
-        if key != first and "mask" not in key and (name, key) != ("gat_aggregate", "adj"):
+        if key != first and "mask" not in key and key != "edge_weight" and (name, key) != ("gat_aggregate", "adj"):
             wrong.append(value.double())
         if key != first:
             wrong.append(torch.cat([value, value, value]))

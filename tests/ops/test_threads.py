@@ -35,6 +35,8 @@ def large_arguments(name):
         arguments = sample(name, 4, 100, 90)
         first = next(iter(arguments))
         return arguments | {first: arguments[first].bfloat16()}
+    if name in ("knn_graph", "minmax_edges"):
+        return {"x": torch.randn(900, 90).bfloat16(), "k": 5}
     if name.startswith("crf"):
         arguments = {"emissions": torch.randn(128, 8, 40).bfloat16(), "transitions": torch.randn(40, 40)}
         return arguments | {"crf_nbest": {"n": 3}, "crf_log_likelihood": {"tags": torch.randint(40, (128, 8))}}.get(
