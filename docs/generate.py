@@ -151,7 +151,8 @@ def _signature(name: str, member: Any) -> str:
     if member.is_attribute:
         annotation = f": {member.annotation}" if member.annotation else ""
         return name + annotation + (f" = {member.value}" if member.value else "")
-    kinds, arguments = griffe.ParameterKind, []
+    kinds = griffe.ParameterKind
+    arguments: list[str] = []
     for parameter in _parameters(member):
         stars = {kinds.var_positional: "*", kinds.var_keyword: "**"}.get(parameter.kind, "")
         if parameter.kind is kinds.keyword_only and not any(argument.startswith("*") for argument in arguments):
@@ -224,7 +225,7 @@ def _declaration(function: Any, indent: str = "") -> str:
     """From the signature that pybind11 writes into a docstring."""
     tree: Any = ast.parse(f"def {function.__doc__.splitlines()[0]}: ...").body[0]
     given = [argument for argument in tree.args.args if argument.arg != "self"]
-    arguments: list[str] = ["self"] * (len(tree.args.args) - len(given)) + [
+    arguments = ["self"] * (len(tree.args.args) - len(given)) + [
         f"{name or argument.arg}: {_plain_type(argument.annotation)}"
         for name, argument in zip(_cpp_names(tree.name, len(given)), given, strict=True)
     ]

@@ -83,6 +83,7 @@ def scale_small_graph(
 
 @Launcher
 def _scale(first: Size, out: Data, scaling: Scaling, pairs: Size, BLOCK: tl.constexpr, WARPS: tl.constexpr) -> None:
+    """out = 1 - (dist - min) / (max - min), and 0 for a barred pair."""
     blocks = tl.cdiv(pairs, BLOCK)
     graph, start = program(first) // blocks, program(first) % blocks * BLOCK
     pair, length = tl.arange(0, BLOCK)[None, None, :], tl.minimum(pairs - start, BLOCK).to(tl.int32)
@@ -107,6 +108,7 @@ def _scale_and_keep_top(
     REGISTERS: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
+    """out = 1 - (dist - min) / (max - min) for each row's k largest, else 0."""
     blocks = tl.cdiv(rows, ROWS)
     graph, start = program(first) // blocks, program(first) % blocks * ROWS
     low, high = _extremes(scaling, graph, start == 0)

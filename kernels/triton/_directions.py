@@ -25,6 +25,7 @@ def _normalise(
     STEP: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
+    """units[i] = x[i] / |x[i]|"""
     row, inside = span(program(first) * ROWS, rows, ROWS)
     largest = tl.zeros((ROWS, STEP), units.dtype.element_ty)
     for start in range(0, width, STEP):
@@ -61,7 +62,10 @@ def _carry_back(
     STEP: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
-    """A NaN or infinite point that matters has a NaN gradient already, so the point itself can count as 0."""
+    """out = (grad - (grad · units) units) / |x|
+
+    A NaN or infinite point that matters has a NaN gradient already, so the point itself can count as 0.
+    """
     row, inside = span(program(first) * ROWS, rows, ROWS)
     products = tl.zeros((ROWS, STEP), units.dtype.element_ty)
     for start in range(0, width, STEP):

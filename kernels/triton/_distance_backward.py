@@ -87,6 +87,7 @@ def _sum_piece(grad: Data, saved: Saved, graph: tl.tensor, piece: tl.tensor, pai
 
 @Launcher
 def _sum_extremes(first: Size, grad: Data, saved: Saved, pairs: Size, WARPS: tl.constexpr) -> None:
+    """For a piece of a graph: the sums behind the gradients of min and max, and how many pairs tie for each."""
     sums = _sum_piece(grad, saved, program(first) // saved.pieces, program(first) % saved.pieces, pairs)
     for place in tl.static_range(4):
         tl.store(saved.sums + program(first) * 4 + place, sums[place])
@@ -228,6 +229,7 @@ def _sum_directions(
     STAGES: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
+    """out[i] = Σ_j w[i, j] (x[i] - y[j]) / (max - min), with each difference's sign instead for L1."""
     tile = program(first)
     down, across = tl.cdiv(rows, ROWS), tl.cdiv(width, CHANNELS)
     graph = tile // (down * across)

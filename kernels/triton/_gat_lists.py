@@ -176,6 +176,7 @@ def differentiate_targets(
     BLOCK: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
+    """mean[i] = Σ_j α[i, j] (grad[i] · h[j]), and i's share Σ_j of its edges' score gradients."""
     walk, parts, head, channel, real = _begin(first, lists, in_pieces, attention, channels, ITEMS, BLOCK)
     inputs = lists, walk, attention, edge_scores, head, real
     mean, negative_mean, negative_weight = _sum_incoming(inputs, h, grad, channel, channels, EDGES, ITEMS)
@@ -250,7 +251,10 @@ def differentiate_sources(
     BLOCK: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
-    """`messages` is the gradient of h with the weights held fixed. `edge_shares` is [B, slots, parts]."""
+    """messages[j] = Σ_i α[i, j] grad[i], and j's share Σ_i α[i, j] (grad[i] · h[j] - mean[i]) leaky_relu'[i, j].
+
+    `messages` is the gradient of h with the weights held fixed. `edge_shares` is [B, slots, parts].
+    """
     RECORD: tl.constexpr = BLOCK + EXTRA
     walk, parts, head, channel, real = _begin(first, lists, in_pieces, attention, channels, ITEMS, BLOCK)
     inputs = lists, walk, attention, edge_scores, head, real

@@ -73,6 +73,7 @@ def attend(
     REGISTERS: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
+    """out[i] = bias + Σ_j α[i, j] h[j], with α[i] = softmax over i's edges of leaky_relu(score[i, j])."""
     graph, row, inside, node, parts, part, head, channel = _begin(first, attention, channels, ROWS, BLOCK)
     if all_listed(counts, capacity, node, inside):
         return
@@ -127,6 +128,7 @@ def differentiate_targets(
     REGISTERS: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
+    """mean[i] = Σ_j α[i, j] (grad[i] · h[j]), and i's share Σ_j of its edges' score gradients."""
     graph, row, inside, node, parts, part, head, channel = _begin(first, attention, channels, ROWS, BLOCK)
     if all_listed(counts, capacity, node, inside):
         return
@@ -178,7 +180,10 @@ def differentiate_sources(
     REGISTERS: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
-    """`messages` is the gradient of h with the weights held fixed. Masked nodes' results are never read."""
+    """messages[j] = Σ_i α[i, j] grad[i], and j's share Σ_i α[i, j] (grad[i] · h[j] - mean[i]) leaky_relu'[i, j].
+
+    `messages` is the gradient of h with the weights held fixed. Masked nodes' results are never read.
+    """
     graph, row, inside, node, parts, part, head, channel = _begin(first, attention, channels, ROWS, BLOCK)
     if all_listed(counts, capacity, node, inside):
         return

@@ -148,6 +148,7 @@ def score_nodes(
     BLOCK: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
+    """A node's score is att_src · h as a source, and att_dst · h as a target."""
     node = program(first) // attention.heads * ROWS + tl.arange(0, ROWS)
     is_source, is_target = (
         node < attention.graphs * attention.sources,

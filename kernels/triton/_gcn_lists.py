@@ -47,6 +47,7 @@ def find_last_loops(
     BLOCK: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
+    """last_loops[i] = the highest e with edge e from i into i."""
     walk = begin_walk(first, lists, in_pieces, 1, ITEMS)
     last = tl.full((EDGES, ITEMS), -1, tl.int64)
     for step in range(0, tl.max(walk.length), EDGES):
@@ -69,7 +70,7 @@ def sum_weights(
     BLOCK: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
-    """Fills the degrees."""
+    """degree[i] = Σ_j weight[i, j]"""
     walk = begin_walk(first, lists, in_pieces, 1, ITEMS)
     real = is_real(nodes.mask, walk.node, walk.inside)
     sums = tl.zeros((EDGES, ITEMS), partials.dtype.element_ty)
@@ -197,7 +198,7 @@ def add_degree_gradients(
     BLOCK: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
-    """By target."""
+    """grad_weight[e] = direct[e] + grad_degree[the target of e]"""
     walk = begin_walk(first, lists, in_pieces, 1, ITEMS)
     real = is_real(nodes.mask, walk.node, walk.inside)
     shared = tl.load(grad_degree + walk.node, real & present(nodes.degree), other=0.0)[None, :]

@@ -46,7 +46,10 @@ def propagate(
     STAGES: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
-    """The senders' scales go on the features, or on the weights so that bfloat16 features need no splitting."""
+    """out[i] = activation(bias + own_scale[i] · Σ_j adj[i, j] · other_scale[j] · h[j]), or with adj.T by source.
+
+    The senders' scales go on the features, or on the weights so that bfloat16 features need no splitting.
+    """
     if SCALES_WEIGHTS:
         matrix = with_aligned_rows(matrix)
     rows, others = sides(matrix, BY_SOURCE)
@@ -105,7 +108,7 @@ def differentiate_weights(
     STAGES: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
-    """Each weight's gradient with the degrees held fixed.
+    """direct[i, j] = own_scale[i] · other_scale[j] · (inner[i] · h[j]): the gradient with the degrees held fixed.
 
     If normalising, `through_edges` [B, 2·tiles, N] gets each tile's row and column sums of it times the
     weights.
@@ -151,6 +154,7 @@ def add_degree_gradients(
     STEP: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
+    """grad_adj[i, j] = direct[i, j] + grad_degree[i]"""
     size = matrix.targets
     blocks = tl.cdiv(size, ROWS)
     graph = program(first) // blocks

@@ -114,6 +114,7 @@ def _through_activation(
     BLOCK: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
+    """inner = grad · activation'(out), and bias_sums = Σ_i inner[i] over each group of rows."""
     blocks = tl.cdiv(channels, BLOCK)
     group = program(first) // blocks
     channel, channel_inside = span(program(first) % blocks * BLOCK, channels, BLOCK)

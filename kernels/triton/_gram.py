@@ -86,6 +86,7 @@ def _split_points(
     STEP: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
+    """(point - centre) · 2^e = high + low in float16, stored with |point - centre|²."""
     row, inside = span(program(first) * ROWS, all_rows, ROWS)
     centre = row // rows * x_rows
     operands = points, row, inside, x, centre, is_real(x_mask, centre, inside & (centres != 0)), width

@@ -133,7 +133,10 @@ def _scan(
     LANES: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
-    """A thread notes its CHUNKS entries of a row as bits. Only the few set ones then cost anything more."""
+    """degree[i] = Σ_j adj[i, j], and i's list of the j with adj[i, j] ≠ 0.
+
+    A thread notes its CHUNKS entries of a row as bits. Only the few set ones then cost anything more.
+    """
     wide: tl.constexpr = degree.dtype.element_ty
     nodes, others = sides(matrix, BY_SOURCE)
     blocks = tl.cdiv(nodes, NODES)

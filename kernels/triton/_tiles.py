@@ -158,6 +158,7 @@ def product(a: tl.tensor, b: tl.tensor, TERMS: tl.constexpr, MIRRORED: tl.conste
 
 @Launcher
 def _sum_rows(first: Size, out: Data, rows: Scratch, count: Size, width: Size, WARPS: tl.constexpr) -> None:
+    """out = Σ_i rows[i]"""
     column, _ = span(program(first) * 16, width, 16)
     total = tl.zeros((128, 16), out.dtype.element_ty)
     for start in range(0, count, 128):

@@ -134,6 +134,7 @@ def _measure(
     REGISTERS: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
+    """dist[i, j] = distance(x[i], y[j]) for one tile, with its min and max."""
     tile, symmetric = program(first), only_x != 0
     down, across = tl.cdiv(rows, TILE), tl.cdiv(columns, TILE)
     graph, i, j = tile // (down * across), tile // across % down, tile % across

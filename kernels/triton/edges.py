@@ -100,6 +100,7 @@ def _narrow_keys(
     by_source: Option,
     WARPS: tl.constexpr,
 ) -> None:
+    """keys[e] = the target of edge e, or its source."""
     edge, inside = span(program(first) * 1024, edges, 1024)
     tl.store(keys + edge, checked(edge_index + (1 - by_source) * edges, edge, inside, nodes), inside)
 
@@ -117,6 +118,7 @@ def _index_sorted(
     by_source: Option,
     WARPS: tl.constexpr,
 ) -> None:
+    """From sorted keys: index[i] = how many keys are below i, and then the edges in that order."""
     start = program(first) * 256
     item, is_edge = span(start, edges, 256)
     edge = tl.load(order + item, is_edge, other=0)

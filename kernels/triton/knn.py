@@ -111,6 +111,7 @@ def _measure_edges(
     STEP: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
+    """out[e] = distance(x[rows[e // per_row]], y[columns[e]]), in float64."""
     edge, inside = span(program(first) * EDGES, count, EDGES)
     row, column = tl.load(rows + edge // per_row, inside, other=0), tl.load(columns + edge, inside, other=-1)
     ends = x, y, row, column, column >= 0, width

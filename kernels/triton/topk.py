@@ -202,6 +202,7 @@ def _keep_largest(
     REGISTERS: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
+    """out[i, j] = adj[i, j] if it is among the k largest allowed entries of row i, else 0."""
     row = program(first) * ROWS + tl.arange(0, ROWS)[None, :, None]
     length = tl.where(row < all_rows, columns, 0)
     real = is_real(row_mask, row, row < all_rows)
@@ -230,6 +231,7 @@ def keep_largest(
 def _keep_marked(
     first: Size, values: Data, out: Data, kept: Flags, count: Size, BLOCK: tl.constexpr, WARPS: tl.constexpr
 ) -> None:
+    """out = values where kept, else 0."""
     at, inside = span(program(first) * BLOCK, count, BLOCK)
     found, keep = tl.load(values + at, inside), tl.load(kept + at, inside)
     tl.store(out + at, tl.where(keep, found, tl.zeros_like(found)), inside)
