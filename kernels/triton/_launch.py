@@ -121,15 +121,16 @@ class Launcher:
             for name, kind in self._annotations.items()
         }
 
+    def _divisors(self, variant: tuple[Any, ...]) -> dict[int, int]:
+        """What the compiler is promised that some arguments are multiples of, by position."""
+        dtypes, _, aligned, _ = variant
+        by_kind = {Scratch: 16} | ({Data: 16, Width: 16 // dtypes[0].itemsize} if aligned else {})
+        return {position: by_kind[kind] for position, kind in enumerate(self._annotations.values()) if kind in by_kind}
+
     def compile(self, variant: tuple[Any, ...], target: Any = None) -> Any:
-        dtypes, _, aligned, values = variant
+        values = variant[3]
         constants = dict(zip(list(self._annotations)[-len(values) :], values, strict=True))
-        divisors = {Scratch: 16} | ({Data: 16, Width: 16 // dtypes[0].itemsize} if aligned else {})
-        attributes = {
-            (position,): [["tt.divisibility", divisors[kind]]]
-            for position, kind in enumerate(self._annotations.values())
-            if kind in divisors
-        }
+        attributes = {(at,): [["tt.divisibility", divisor]] for at, divisor in self._divisors(variant).items()}
         options = {
             "num_warps": constants["WARPS"],
             "num_stages": constants.get("STAGES", 1),

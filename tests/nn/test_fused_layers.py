@@ -123,6 +123,26 @@ def test_large_inputs_are_one_node_too(kernel_device, monkeypatch, name, limit):
     assert_all_near(actual, expected, TOLERANCE[torch.float32])
 
 
+@on_gpu_path
+@each_layer
+def test_inputs_that_start_between_words(kernel_device, name):
+    def shifted(tensor):
+        return torch.cat([tensor.new_zeros(1), tensor.detach().flatten()])[1:].view_as(tensor)
+
+    layer, x, graph = make(name, kernel_device)
+    expected = results(layer, x, graph)
+    for parameter in layer.parameters():
+        parameter.data = shifted(parameter)
+
+    def call(layer, *inputs):
+        out = layer(*inputs)
+        out.register_hook(shifted)
+        return out
+
+    actual = results(layer, shifted(x).requires_grad_(), list(map(shifted, graph)), call)
+    assert_all_near(actual, expected, TOLERANCE[torch.float32])
+
+
 @each_layer
 def test_float64(kernel_device, name):
     problem = make(name, kernel_device, torch.float64)

@@ -68,12 +68,17 @@ def _typed(argument: Any, kind: Any) -> Any:
     if kind == "constexpr":
         return argument
     dtype = tl.str_to_ty(kind, None)
+    assert isinstance(argument, (int, float) if dtype.is_floating() else int), "a GPU's launcher would refuse it"
     return tl.tensor(TensorHandle(np.array([argument], dtype=dtype.name.replace("fp", "float")), dtype), dtype)
 
 
 def interpret(launcher: Any, variant: tuple[Any, ...], programs: int, first: int, args: tuple[Any, ...]) -> None:
     """Stands in for `Launcher.launch`."""
     function, arguments, signature = launcher.function, (first, *args), launcher._signature(variant)
+    assert args[len(args) - len(variant[3]) :] == variant[3], "a GPU would run with the variant's constants"
+    for position, divisor in launcher._divisors(variant).items():
+        value = arguments[position]
+        assert (value.data_ptr() if torch.is_tensor(value) else value or 0) % divisor == 0, (launcher.name, position)
     options = dataclasses.replace(builder.options, debug=True, sanitize_overflow=False)
     with (
         mock.patch.multiple(builder, create_splat=_splat_keeping_booleans, create_dot=_dot, options=options),
