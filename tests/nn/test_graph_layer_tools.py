@@ -15,6 +15,7 @@ from pygraphnlp import nn
 
 from ..conftest import needs_cuda
 from ..support.graphs import assert_near, random_adjacency, random_edges, random_mask
+from ..support.peers import needs_torchscript
 
 
 class Model(torch.nn.Module):
@@ -108,6 +109,7 @@ def test_export_saves_loads_and_takes_other_sizes():
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.*")
 @pytest.mark.parametrize("bias", [False, True])
+@needs_torchscript
 def test_dense_layers_script_and_trace(bias):
     x, adj, mask, *_ = inputs()
     for layer in (

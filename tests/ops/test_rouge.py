@@ -10,6 +10,7 @@ from pygraphnlp.ops import _backends
 
 from ..conftest import EMULATED, needs_cuda
 from ..support import emulation
+from ..support.peers import needs_torchscript
 
 EXTREME_IDS = [0, 1, -1, -100, 2**32, 2**32 + 1, 2**53, 2**53 + 1, 2**63 - 1, -(2**63)]
 OPS = ["rouge_n", "rouge_l", "pairwise_rouge_n", "shared_token_count"]
@@ -315,6 +316,7 @@ class TestRegistration:
             with torch.compiler.set_stance(stance):
                 torch.testing.assert_close(compiled(*ids, 0), all_ops(*ids, 0), rtol=0, atol=0)
 
+    @needs_torchscript
     def test_torchscript(self, place):
         ids = inputs_for("pairwise_rouge_n", place)
         torch.testing.assert_close(torch.jit.script(all_ops)(*ids, 0), all_ops(*ids, 0), rtol=0, atol=0)
