@@ -2,8 +2,10 @@
 
 import argparse
 import contextlib
+import itertools
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,8 @@ from .._extras import needs_extra
 from ..discourse.data.readers import OtherSectionsError, read_relations
 from ..discourse.data.readers.folders import corpus_files
 from ..discourse.data.relations import CONLLU, Relation
-from ..tasks.writing import check_outputs, write_output
+from ..discourse.prediction import Prediction
+from ..tasks.writing import check_outputs, json_lines_to, write_output
 from . import options as command_options
 
 
@@ -24,18 +27,18 @@ def _train(options: argparse.Namespace) -> None:
     if options.parser:
         arguments["settings"]["parser"] = options.parser
     config = Config.of(arguments["preset"], arguments["settings"])
-    for path in (*options.train, options.dev, Path(config.encoder)):
+    for path in (*options.train, *options.dev, Path(config.encoder)):
         if path.exists() and options.output.exists() and path.samefile(options.output):
             raise ValueError(f"training reads {path}, so --output must name another folder")
 
-    def read(path: Path, split: Any) -> list[Relation]:
+    def read(paths: list[Path], split: Any) -> list[Relation]:
+        split, parses = None if options.all_sections else split, config.parser == CONLLU
         try:
-            return read_relations(path, None if options.all_sections else split, parses=config.parser == CONLLU)
+            return [relation for path in paths for relation in read_relations(path, split, parses=parses)]
         except OtherSectionsError as error:
             raise ValueError(f"{error}. Pass --all-sections to use those") from None
 
-    relations = [one for path in options.train for one in read(path, "train")]
-    discourse.train(relations, read(options.dev, "dev"), **arguments)
+    discourse.train(read(options.train, "train"), read(options.dev, "dev"), **arguments)
 
 
 def _reads_parses(options: argparse.Namespace) -> bool:
@@ -85,17 +88,27 @@ def _predict(options: argparse.Namespace) -> None:
         from ..discourse.report import render
         from .discourse_terminal import print_predictions
     classifier = discourse.RelationClassifier.load(options.model, options.device, options.parser)
-    predictions = classifier.predict_relations(relations, progress=len(relations) > 1)
+    drawn = []
+
+    def parts() -> Iterator[list[Prediction]]:
+        for part in classifier.predict_in_parts(relations, progress=bool(options.output), graphs=bool(options.html)):
+            drawn.extend((one, one.graph) for one in part if one.graph)
+            yield part
+
     if options.output:
-        write_output(options.output, "".join(json.dumps(prediction.to_json()) + "\n" for prediction in predictions))
+        with json_lines_to(options.output) as write:
+            for prediction in itertools.chain.from_iterable(parts()):
+                write(prediction.to_json())
     else:
-        print_predictions(predictions)
+        for part in parts():
+            print_predictions(part)
     if options.html:
-        write_output(options.html, render(list(zip(predictions, classifier.graphs(relations), strict=True))))
+        write_output(options.html, render(drawn))
         print(f"wrote {options.html}", file=sys.stderr)
 
 
 def add_commands(commands: Any) -> None:
+    """Adds `discourse` and its commands to argparse's `commands`."""
     parser = commands.add_parser("discourse", help="classify the implicit relation between two pieces of text")
     actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     files = "a file or folder: DISRPT, PDTB, or CSV, TSV or JSON lines of arg1, arg2 and label"
@@ -112,7 +125,9 @@ def add_commands(commands: Any) -> None:
     evaluate.set_defaults(run=_evaluate)
 
     for action, default in ((predict, "all"), (evaluate, "test if it has them, or else dev, or else all")):
-        action.add_argument("--model", type=Path, required=True, metavar="DIR", help="a folder that `train` wrote")
+        action.add_argument(
+            "--model", type=Path, metavar="DIR", help="a folder that `train` wrote (default: the one that ships)"
+        )
         action.add_argument(
             "--split", choices=("train", "dev", "test", "all"), help=f"the sections of a PDTB (default: {default})"
         )
@@ -120,12 +135,16 @@ def add_commands(commands: Any) -> None:
 
     train = actions.add_parser("train", help="train a model on labelled pairs")
     train.add_argument("--train", type=Path, nargs="+", required=True, metavar="PATH", help=files)
-    train.add_argument("--dev", type=Path, required=True, metavar="PATH", help="pairs to score each epoch on")
+    train.add_argument(
+        "--dev", type=Path, nargs="+", required=True, metavar="PATH", help="pairs to score and calibrate on"
+    )
     train.add_argument("--all-sections", action="store_true", help="of a PDTB, do not keep to the standard split")
     command_options.add_training(train)
     train.set_defaults(run=_train)
 
-    for action, default in ((predict, "the model's"), (evaluate, "the model's"), (train, "en_core_web_sm")):
+    for action, default in ((predict, "the model's"), (evaluate, "the model's"), (train, "the preset's")):
         action.add_argument(
-            "--parser", metavar="NAME", help=f"a spaCy model, or `conllu` for files' own parses (default: {default})"
+            "--parser",
+            metavar="NAME",
+            help=f"a spaCy model, `conllu` for files' own parses, or `none` (default: {default})",
         )

@@ -12,6 +12,7 @@ from .terminal import plain, score_table
 
 
 def print_predictions(predictions: Sequence[Prediction]) -> None:
+    """Prints a row for each pair, with its classes from the likeliest down."""
     table = Table(box=box.SQUARE, show_lines=True, expand=True)
     table.add_column("Arg1", ratio=1, overflow="fold")
     table.add_column("Arg2", ratio=1, overflow="fold")
@@ -27,10 +28,11 @@ def print_predictions(predictions: Sequence[Prediction]) -> None:
 
 
 def _summary(scores: Scores) -> str:
-    return f"accuracy {scores['accuracy']:.2f}, macro F1 {scores['macro_f1']:.2f}"
+    return "accuracy {accuracy:.2f}, macro F1 {macro_f1:.2f}, mean confidence {confidence:.2f}".format_map(scores)
 
 
 def print_scores(scores: Scores) -> None:
+    """Prints the totals, each class's scores and the confusion matrix."""
     console = Console(highlight=False)
     console.print(f"All {scores['count']:,} pairs: {_summary(scores)}")
     if between := scores.get("between_sentences"):

@@ -28,7 +28,7 @@ def add_outputs(parser: argparse.ArgumentParser, csv: bool = False) -> None:
 def add_training(parser: argparse.ArgumentParser) -> None:
     """Adds the options of `train` that do not name its data."""
     parser.add_argument("--output", type=Path, required=True, metavar="DIR", help="the model folder to write")
-    parser.add_argument("--preset", default="default", metavar="NAME", help="default, or paper")
+    parser.add_argument("--preset", default="default", metavar="NAME", help="default, paper, or discourse's frozen")
     parser.add_argument("--encoder", metavar="NAME", help="a Hugging Face name or folder, for the preset's")
     parser.add_argument(
         "--set",

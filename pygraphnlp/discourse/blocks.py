@@ -12,8 +12,18 @@ class Standardise(nn.BatchNorm1d):
 
     def __init__(self, channels: int) -> None:
         super().__init__(channels, affine=False)
+        self._is_fixed = False
+
+    def fix(self, vectors: Tensor) -> None:
+        """Takes the statistics of `vectors [N,C]` for good, in place of each batch's. It suits a frozen encoder."""
+        variance, mean = torch.var_mean(vectors, 0, correction=0)
+        self.load_state_dict(self.state_dict() | {"running_mean": mean, "running_var": variance})
+        self._is_fixed = True
 
     def forward(self, nodes: Tensor) -> Tensor:
+        """`[N,C]`, less their mean and over their spread."""
+        if self._is_fixed:
+            return functional.batch_norm(nodes, self.running_mean, self.running_var, eps=self.eps)
         if self.training and self.num_batches_tracked is not None:
             self.momentum = max(0.1, 1 / (int(self.num_batches_tracked) + 1))  # so that a short run's statistics hold
         return super().forward(nodes)
@@ -28,6 +38,7 @@ class InteractionLayer(nn.Module):
         self.gat = GATConv(channels, hidden, heads, bias=False)
 
     def forward(self, nodes: Tensor, edge_index: Tensor) -> Tensor:
+        """`[N,channels]` and `[2,E]` to `[N,hidden]`."""
         heads = self.gat(self.dropout(nodes), edge_index).unflatten(-1, (self.gat.heads, -1))
         return heads.sum(-2).tanh()
 
@@ -67,4 +78,5 @@ class Aggregation(nn.Module):
 
 
 def prediction_layer(channels: int, hidden: int, classes: int, dropout: float) -> nn.Sequential:
+    """The MLP from both arguments' pooled features `[B,channels]` to scores `[B,classes]`."""
     return nn.Sequential(nn.Dropout(dropout), nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, classes))

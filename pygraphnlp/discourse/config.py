@@ -1,11 +1,19 @@
 """Every setting of a model and of its training, and the presets."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from ..tasks.settings import Precision, Share, TrainingSettings
-from .data.relations import CLASSES
+from .data.relations import CLASSES, NO_PARSER
 
 OTHER = "Other"
 
@@ -43,6 +51,7 @@ class Config(TrainingSettings):
             "pmi_min_windows": 1,
             "connective_slot": False,
             "standardise": False,
+            "gated_graph": False,
             "balance": 0.0,
             "epochs": 100,
             "keep_best": True,
@@ -51,9 +60,33 @@ class Config(TrainingSettings):
             "weight_decay": 0.0,
             "warmup": 0.0,
         },
+        "frozen": {
+            "encoder_layers": 20,
+            "tuned_layers": 0,
+            "probed_layers": 6,
+            "punctuate_slot": True,
+            "project_words": True,
+            "parser": NO_PARSER,
+            "dependency_edges": False,
+            "root_edges": False,
+            "neighbour_edges": True,
+            "gat_layers": 1,
+            "balance": 0.5,
+            "epochs": 4,
+            "pass_size": None,
+        },
+    }
+    IMPLIED: ClassVar[dict[str, Any]] = TrainingSettings.IMPLIED | {
+        "encoder_layers": "all",
+        "neighbour_edges": False,
+        "gated_graph": False,
+        "project_words": False,
+        "punctuate_slot": False,
+        "probed_layers": 0,
     }
 
     encoder: str = "FacebookAI/roberta-large"
+    encoder_layers: PositiveInt | Literal["all"] = "all"
     tuned_layers: NonNegativeInt | Literal["all"] = 20
     parser: str = "en_core_web_sm"
     against_rest: Class | None = None
@@ -61,6 +94,7 @@ class Config(TrainingSettings):
     dependency_edges: bool = True
     pmi_edges: bool = True
     root_edges: bool = True
+    neighbour_edges: bool = False
     pmi_window: Annotated[int, Field(ge=2, le=100)] = 20
     pmi_threshold: float = 0.4
     pmi_min_windows: PositiveInt = 40
@@ -74,7 +108,11 @@ class Config(TrainingSettings):
 
     # Beyond the paper.
     standardise: bool = True
+    gated_graph: bool = True
+    project_words: bool = False
     connective_slot: bool = True
+    punctuate_slot: bool = False
+    probed_layers: NonNegativeInt = 0
     connectives: dict[Class, tuple[str, ...]] = _CONNECTIVES
     connective_loss_weight: NonNegativeFloat = 0.5
     balance: Annotated[float, Field(ge=0, le=1)] = 0.25
@@ -94,6 +132,27 @@ class Config(TrainingSettings):
             raise ValueError("each class needs from 1 to 1,000 connectives")
         return connectives
 
+    @model_validator(mode="after")
+    def _check_combination(self) -> Self:
+        if self.probed_layers and self.tuned_layers != 0:
+            raise ValueError("the slot's probe reads a frozen encoder: set tuned_layers=0, or probed_layers=0")
+        if self.parser == NO_PARSER and (self.dependency_edges or self.root_edges):
+            raise ValueError(
+                f"dependency_edges and root_edges need trees, which the parser {NO_PARSER!r} does not give: "
+                "name a spaCy model with --parser, or train with both set to false"
+            )
+        return self
+
+    @classmethod
+    def read_saved(cls, values: dict[str, Any]) -> Self:
+        """A model folder's settings. One that it lacks has the value from before that setting existed."""
+        return cls.read({"gated_graph": False} | values)
+
+    @property
+    def guesses_connectives(self) -> bool:
+        """Whether the encoder's language-model head reads the slot. Otherwise a probe does, if there is a slot."""
+        return self.connective_slot and not self.probed_layers
+
     @property
     def labels(self) -> tuple[str, ...]:
         """What the model tells apart."""
@@ -106,3 +165,7 @@ class Config(TrainingSettings):
     def right_answers(self, classes: tuple[str, ...]) -> tuple[str, ...]:
         """Of a relation's classes. One that has the class `against_rest` is not also among the rest."""
         return (self.against_rest,) if self.against_rest and self.against_rest in classes else classes
+
+    def right_indices(self, classes: tuple[str, ...]) -> list[int]:
+        """Where a relation's `right_answers` fall in `labels`."""
+        return [self.label_index(name) for name in self.right_answers(classes)]

@@ -15,7 +15,7 @@ MOST_PMI_EDGES = 300
 """Of each pair; the report says when it draws only the strongest."""
 
 # In the order drawn.
-_KINDS = {"pmi": "PMI", "dependency": "dependency", "root": "root to root"}
+_KINDS = {"pmi": "PMI", "neighbour": "next word", "dependency": "dependency", "root": "root to root"}
 _LONGEST_LABEL = 24
 # In pixels. Words are set in a fixed-width font, so that their sizes are known here.
 _LETTER, _PADDING, _GAP, _WIDEST_GAP, _HALF_HEIGHT = 7.3, 10, 5, 30, 11
@@ -103,6 +103,7 @@ def _drawing(graph: WordGraph) -> dict[str, Any]:
 
 
 def render(results: Sequence[tuple[Prediction, WordGraph]]) -> str:
+    """A self-contained page, with a section for each prediction and its graph."""
     return render_page(
         "discourse/report.html",
         counts=Counter(prediction.label for prediction, _ in results),

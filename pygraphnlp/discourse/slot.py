@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .blocks import Standardise
 from .config import Config
 
 
@@ -40,3 +41,21 @@ class Connectives(nn.Module):
         targets = torch.tensor([self._index.get(pair, -1) for pair in known], device=guesses.device)  # type: ignore[arg-type]
         rivals = guesses.masked_fill(self.outside[self.outside.byte().argmin(0)[targets]], -torch.inf)
         return nn.functional.cross_entropy(rivals, targets, ignore_index=-1, reduction="sum") / len(known)
+
+
+class SlotProbe(nn.Module):
+    """A linear classifier of the slot's vector in each of a frozen encoder's top layers, averaged over them.
+
+    The layers below the last know more of the relation than the language model's head, which has narrowed to one word.
+    """
+
+    def __init__(self, layers: int, channels: int, labels: int, dropout: float) -> None:
+        super().__init__()
+        self.layers = layers
+        self.standardise = Standardise(layers * channels)
+        self.dropout = nn.Dropout(dropout)
+        self.weight = nn.Parameter(torch.zeros(labels, layers * channels))
+
+    def forward(self, slots: Tensor) -> Tensor:
+        """`[B, layers * channels]` to `[B,labels]`."""
+        return nn.functional.linear(self.dropout(self.standardise(slots)), self.weight) / self.layers

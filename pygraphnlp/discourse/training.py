@@ -10,8 +10,12 @@ from typing import Any
 import torch
 
 from ..tasks.training import Trainer
+from . import inference
+from .blocks import Standardise
+from .calibration import fit_temperature
 from .classifier import RelationClassifier
 from .config import Config
+from .data.batches import Example
 from .data.parsing import parse
 from .data.pmi import PMITable
 from .data.relations import Relation
@@ -29,6 +33,15 @@ def _log_prior(relations: Sequence[Relation], config: Config) -> torch.Tensor:
     return (counts / counts.sum()).log()
 
 
+def _fix_statistics(model: SemanticGAT, examples: Sequence[Example]) -> None:
+    """Standardises by all of `examples`' kept encodings. A batch's own statistics vary with its pairs' length."""
+    encodings = [example.encoding for example in examples if example.encoding is not None]
+    if isinstance(model.standardise, Standardise):
+        model.standardise.fix(torch.cat([encoding.nodes for encoding in encodings]))
+    if model.probe is not None:
+        model.probe.standardise.fix(torch.cat([encoding.slots for encoding in encodings]))
+
+
 def train(
     relations: Sequence[Relation],
     dev: Sequence[Relation],
@@ -39,14 +52,33 @@ def train(
     overwrite: bool = False,
     device: str | None = None,
 ) -> None:
-    """Trains on labelled relations, and writes a model folder. `settings` change the preset's."""
+    """Trains a model, and writes its folder.
+
+    Args:
+        relations: Labelled pairs to learn from.
+        dev: Other labelled pairs, which score each epoch and calibrate the probabilities.
+        output: The model folder to write.
+        preset: "default" tunes the encoder; "frozen" is the shipped model's, and far quicker; "paper" is the paper's.
+        settings: Changes to the preset's, such as `{"epochs": 4}`.
+        resume: Continue the run in `output`, or else begin it.
+        overwrite: Replace the model in `output`.
+        device: By default, the GPU if there is one.
+    """
     config = Config.of(preset, settings)
     if not relations or not dev or not all(relation.labels for relation in (*relations, *dev)):
         raise ValueError("training needs relations, each with a label, both to learn from and as `dev`")
     seen = {config.labels[config.label_index(name)] for relation in relations for name in relation.labels}
     if len(seen) < 2:
         raise ValueError(f"every training pair is {seen.pop()}: there is nothing to tell apart")
-    trainer = Trainer(Path(output), config, [_fingerprint(relations), _fingerprint(dev)], resume, overwrite, device)
+    run = [_fingerprint(relations), _fingerprint(dev)], resume, overwrite, device
+    try:
+        trainer = Trainer(Path(output), config, *run)
+    except ValueError:
+        if not resume or "gated_graph" in (settings or {}):
+            raise
+        # The same command began a run without the gate, before that setting existed.
+        config = config.changed(gated_graph=False)
+        trainer = Trainer(Path(output), config, *run)
     if unseen := [label for label in config.labels if label not in seen]:
         trainer.log(f"no training pair is {' or '.join(unseen)}, so the model will seldom or never say so")
     # A relation of several classes is an example of each.
@@ -65,9 +97,16 @@ def train(
     examples, dev_examples = classifier.prepare(relations, parses), classifier.prepare(dev, dev_parses)
     trainer.log(f"counted PMI and built the graphs in {time.monotonic() - started:.1f} s")
     model.log_prior.copy_(_log_prior(relations, config))
+    if not any(parameter.requires_grad for parameter in model.encoder.parameters()):
+        with trainer.progress_bar("encoding", len(examples) + len(dev_examples)) as bar:
+            examples = inference.keep_encodings(model, examples, bar.update)
+            dev_examples = inference.keep_encodings(model, dev_examples, bar.update)
+        _fix_statistics(model, examples)
 
     def evaluate() -> tuple[float, dict[str, Any]]:
-        scores = classifier.score(classifier.classify(dev_examples))
+        logits = inference.logits(model, dev_examples)
+        classifier.temperature = fit_temperature(logits, [config.right_indices(one.labels) for one in dev])
+        scores = classifier.score(classifier.predictions_from(dev, logits))
         f1 = scores["classes"][config.against_rest]["f1"] if config.against_rest else scores["macro_f1"]
         return f1, {"dev": scores}
 

@@ -14,7 +14,7 @@ import transformers
 
 from pygraphnlp.discourse import Parse, Relation, metrics
 from pygraphnlp.discourse.config import Config
-from pygraphnlp.discourse.data.graph import edge_index, word_edges
+from pygraphnlp.discourse.data.graph import EDGE_TYPES, edge_index, typed_edges, word_edges
 from pygraphnlp.discourse.data.parsing import parse
 from pygraphnlp.discourse.data.pieces import PairTokenizer
 from pygraphnlp.discourse.data.pmi import PMITable
@@ -45,6 +45,7 @@ def test_pmi_matches_counting_by_hand(corpus, window, threshold, least):
     table = PMITable.count(corpus, window, threshold, least)
     asked = [*"abcdefB", "unseen"]
     assert table.related(asked, asked).tolist() == [[(a.lower(), b.lower()) in expected for b in asked] for a in asked]
+    assert table.words == sorted({word for pair in expected for word in pair})
     for key, value in zip(table.keys, table.values, strict=True):
         assert value == pytest.approx(expected[tuple(table.words[i] for i in divmod(key, len(table.words)))], abs=1e-6)
 
@@ -66,6 +67,41 @@ def test_the_graph_has_each_kind_of_edge():
     assert edge_index(parses, {}).shape == (2, 0)
 
 
+def test_typed_edges_tell_each_direction_apart():
+    parses = Parse(("It", "rained"), (1, -1)), Parse(("We", "left"), (1, -1))
+    edges = word_edges(parses, PMITable.count([["it", "we"], ["other"]], 5, 0.4), Config(neighbour_edges=True))
+    found = collections.defaultdict(set)
+    ends, types = typed_edges(parses, edges)
+    for pair, index in zip(ends.T.tolist(), types, strict=True):
+        found[EDGE_TYPES[index]].add(tuple(pair))
+    forwards, backwards = {(1, 2), (5, 6)}, {(2, 1), (6, 5)}
+    assert found == {
+        "to head": forwards,
+        "to dependent": backwards,
+        "to next": forwards,
+        "to previous": backwards,
+        "pmi": {(1, 5), (5, 1)},
+        "root": {(2, 6), (6, 2)},
+        "from slot": {(3, 1), (3, 2), (3, 5), (3, 6)},
+    }
+
+
+def test_without_a_parser_plain_and_tokenised_text_give_the_same_words():
+    plain, tokenised = (
+        "She didn't pay Ann’s $3.50 (well-known)...",
+        "She did n't pay Ann ’s $ 3.50 ( well - known ) ...",
+    )
+    ((first, second),) = parse([Relation(plain, tokenised)], "none")
+    assert first == second == flat(tokenised)
+
+
+@seeded
+@given(st.text(min_size=1).filter(str.strip))
+def test_splitting_into_words_loses_only_spaces(text):
+    ((first, _),) = parse([Relation(text, "b")], "none")
+    assert "".join(first.words) == "".join(text.split())
+
+
 @pytest.fixture(scope="module")
 def tokenizer(tmp_path_factory):
     return transformers.AutoTokenizer.from_pretrained(save_encoder(tmp_path_factory.mktemp("encoder")))
@@ -83,6 +119,23 @@ def test_the_pair_is_joined_by_two_separators_or_a_slot(tokenizer):
         (pieces,) = PairTokenizer(tokenizer, 64, with_slot)([pair])
         (row,) = pieces.rows
         assert " ".join(tokenizer.convert_ids_to_tokens(row.tolist())) == f"[CLS] the paper {middle} thank you [SEP]"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "written"),
+    [
+        ("the paper .", "We have", "the paper . [MASK] , we have"),
+        ("the paper", "We have", "the paper . [MASK] , we have"),
+        ('the paper ! " )', "we have", 'the paper ! " ) [MASK] , we have'),
+        ("the paper ,", "we have", "the paper , [MASK] we have"),
+        ("the . paper", "in proofs", "the . paper [MASK] in proofs"),
+    ],
+)
+def test_the_slot_is_punctuated_where_a_sentence_opens(tokenizer, first, second, written):
+    (pieces,) = PairTokenizer(tokenizer, 64, with_slot=True, punctuate=True)([(flat(first), flat(second))])
+    tokens = tokenizer.convert_ids_to_tokens(pieces.rows[0].tolist())
+    assert " ".join(tokens[1:-1]) == written
+    assert tokens[pieces.slot] == node_texts(tokenizer, pieces)[len(first.split()) + 1] == "[MASK]"
 
 
 words = st.lists(st.sampled_from(["the", "graphs", "xyz", "q1", ",", "(", '"', "'s", "-"]), min_size=1, max_size=30)

@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 import json
 import random
 import shutil
@@ -13,8 +14,9 @@ pytest.importorskip("transformers")
 import transformers
 
 from pygraphnlp.cli import main
-from pygraphnlp.discourse import Parse, Relation, RelationClassifier, train
+from pygraphnlp.discourse import Parse, Relation, RelationClassifier, inference, train
 from pygraphnlp.discourse.blocks import Aggregation, DynamicConvolution, InteractionLayer, Standardise
+from pygraphnlp.discourse.calibration import fit_temperature
 from pygraphnlp.discourse.config import Config
 from pygraphnlp.discourse.data.parsing import parse
 from pygraphnlp.discourse.data.pmi import PMITable
@@ -57,9 +59,12 @@ def folder(encoder, tmp_path_factory):
     return output
 
 
-def untrained(encoder, preset="default", **changes):
+def untrained(encoder, preset="default", is_open=True, **changes):
     torch.manual_seed(0)
     model = SemanticGAT(Config.of(preset, SMALL | {"encoder": encoder} | changes)).eval()
+    for name, weight in model.named_parameters():
+        if is_open and name.endswith(("gate", "probe.weight")):  # these start at 0, and would hide what they weigh
+            torch.nn.init.normal_(weight, std=0.1)
     return RelationClassifier(model, PMITable.count([SUBJECTS[:5], SUBJECTS[5:]], 5, 0.4))
 
 
@@ -92,13 +97,93 @@ def test_the_convolutions_match_conv1d_and_pooling_ignores_padding():
     torch.testing.assert_close(aggregation(features, torch.arange(6)[None] < 4)[0], expected)
 
 
-@pytest.mark.parametrize("preset", ["default", "paper"])
+@pytest.mark.parametrize("preset", ["default", "paper", "frozen"])
 @pytest.mark.parametrize("kind", ["bert", "roberta", "modernbert", "distilbert", "electra", "deberta-v2"])
 def test_a_result_does_not_depend_on_its_batch(tmp_path, kind, preset):
     classifier = untrained(save_encoder(tmp_path, kind), preset)
     relations = [*corpus(4, 2), relation("proofs " * 90, "figures memory " * 50), relation("a", "b")]
     alone = torch.cat([probabilities(classifier, [one]) for one in relations])
     torch.testing.assert_close(probabilities(classifier, relations), alone)
+
+
+@pytest.mark.parametrize("preset", ["default", "frozen"])
+def test_a_new_graph_changes_nothing_until_training_opens_its_gate(encoder, preset):
+    gated, plain = untrained(encoder, preset, is_open=False), untrained(encoder, preset, gat_layers=0)
+    assert not plain.model.load_state_dict(gated.model.state_dict(), strict=False).missing_keys
+    relations = corpus(4, 0)
+    assert torch.equal(probabilities(gated, relations), probabilities(plain, relations))
+    gated.model(gated.prepare(relations)).backward()
+    assert all(layer.gate.grad != 0 for layer in gated.model.interaction)
+
+
+def test_the_probe_reads_the_slot_in_the_top_layers_that_are_kept(encoder):
+    classifier = untrained(encoder, "frozen", encoder_layers=1)
+    _, slots = classifier.model.encode(classifier.model.batch(classifier.prepare([relation("the paper", "We have")])))
+    ids = transformers.AutoTokenizer.from_pretrained(encoder).encode("the paper. [MASK], we have")
+    whole = transformers.AutoModel.from_pretrained(encoder)(torch.tensor([ids]), output_hidden_states=True)
+    torch.testing.assert_close(slots, whole.hidden_states[1][:, 4])
+
+
+def test_a_frozen_encoder_reads_each_pair_once_in_training(encoder, tmp_path, monkeypatch):
+    pairs, run = [], SemanticGAT._run_encoder
+    monkeypatch.setattr(SemanticGAT, "_run_encoder", lambda *args: pairs.append(len(args[-1])) or run(*args))
+    train(corpus(24, 0), corpus(8, 1), tmp_path, "frozen", QUICK | {"encoder": encoder}, device="cpu")
+    assert sum(pairs) == 32
+
+
+@pytest.mark.parametrize("excess", [0.5, 1, 3])
+def test_calibration_finds_by_how_much_scores_are_too_sure(excess):
+    torch.manual_seed(0)
+    true_logits = 2 * torch.randn(2000, 4)
+    gold = true_logits.softmax(-1).multinomial(1).tolist()
+    assert fit_temperature(excess * true_logits, gold) == pytest.approx(excess, rel=0.08)
+
+
+def test_a_few_right_answers_do_not_make_a_model_certain():
+    logits = torch.eye(4)
+    assert 0.4 < (logits / fit_temperature(logits, [[0], [1], [2], [3, 0]])).softmax(-1).max() < 0.8
+
+
+def test_training_calibrates_on_the_held_out_pairs(encoder, tmp_path):
+    """A third of them have another label than the text suggests, which the model has no way to know."""
+    dev = [
+        dataclasses.replace(one, labels=(CLASSES[(index + (index % 3 == 0)) % 4],))
+        for index, one in enumerate(corpus(96, 1))
+    ]
+    train(corpus(128, 0), dev, tmp_path, settings=QUICK | {"encoder": encoder}, device="cpu")
+    classifier = RelationClassifier.load(tmp_path, "cpu")
+    calibrated = classifier.evaluate(dev)
+    classifier.temperature = 1
+    raw = classifier.evaluate(dev)
+    assert raw["confusion"] == calibrated["confusion"]
+    assert abs(calibrated["confidence"] - calibrated["accuracy"]) < 5 < raw["confidence"] - raw["accuracy"]
+
+
+def test_results_come_before_the_input_ends_and_keep_its_order(encoder):
+    classifier = untrained(encoder, "frozen", parser="none")
+    endless = (Relation("proofs " * (1 + index % 5), "memory", id=index) for index in itertools.count())
+    parts = itertools.islice(classifier.predict_in_parts(endless), 2)
+    assert [one.relation.id for part in parts for one in part] == list(range(256))
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, MemoryError])
+def test_an_interrupted_prediction_keeps_what_it_finished(encoder, tmp_path, monkeypatch, capsys, failure):
+    model_folder.save(tmp_path / "model", untrained(encoder, "frozen", parser="none").export())
+    (tmp_path / "in.tsv").write_text("id\targ1\targ2\n" + "".join(f"{index}\ta\tb\n" for index in range(70)))
+    logits = inference.logits
+
+    def fail_late(model, examples, advance):
+        if len(examples) < 64:
+            raise failure
+        return logits(model, examples, advance)
+
+    monkeypatch.setattr(inference, "logits", fail_late)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit) as stopped:
+        main(["discourse", "predict", "--model", "model", "--input", "in.tsv", "--output", "out.jsonl"])
+    assert "64 results are in out.jsonl.partial" in f"{capsys.readouterr().err} {stopped.value}"
+    kept = [json.loads(line)["id"] for line in Path("out.jsonl.partial").read_text().splitlines()]
+    assert list(map(int, kept)) == list(range(64))
 
 
 def test_no_word_of_a_long_pair_is_dropped(encoder):
@@ -116,7 +201,7 @@ def test_the_slot_starts_as_the_language_models_own_guess(encoder, tmp_path):
         part.save_pretrained(tmp_path)
     cues = SUBJECTS[:4]
     classifier = untrained(str(tmp_path), connectives={name: (cue,) for name, cue in zip(CLASSES, cues, strict=True)})
-    _, guesses = classifier.model.embed(classifier.model.batch(classifier.prepare([relation("the paper", "you")])))
+    _, guesses = classifier.model.encode(classifier.model.batch(classifier.prepare([relation("the paper", "you")])))
     logits = language_model(torch.tensor([tokenizer.encode("the paper [MASK] you")])).logits
     torch.testing.assert_close(guesses[0], logits[0, 3, tokenizer.convert_tokens_to_ids(cues)])
 
@@ -139,7 +224,7 @@ def test_a_relation_of_two_classes_is_an_example_of_each(encoder, tmp_path):
 
 def test_a_pair_of_two_classes_is_not_among_the_rest(encoder):
     both = relation("a", "b", "Expansion", "Temporal")
-    predictions = [Prediction(both, label, {}) for label in ("Temporal", "Other")]
+    predictions = [Prediction(both, label, {label: 1.0}) for label in ("Temporal", "Other")]
     assert untrained(encoder, against_rest="Temporal").score(predictions)["accuracy"] == 50
 
 
@@ -154,7 +239,11 @@ def test_prediction_reads_neither_label_nor_connective(folder):
     assert torch.equal(probabilities(classifier, relations), probabilities(classifier, told))
 
 
-@pytest.mark.parametrize("changes", [{"preset": "paper"}, {}, {"against_rest": "Temporal"}, {"gat_layers": 0}], ids=str)
+@pytest.mark.parametrize(
+    "changes",
+    [{"preset": "paper"}, {}, {"preset": "frozen", "parser": "none"}, {"against_rest": "Temporal"}, {"gat_layers": 0}],
+    ids=str,
+)
 def test_it_learns_and_its_folder_gives_the_same_scores(encoder, tmp_path, device, changes):
     settings = QUICK | {"encoder": encoder} | changes
     preset = settings.pop("preset", "default")
@@ -174,10 +263,15 @@ def test_a_loaded_bfloat16_model_answers_as_the_one_that_was_saved(encoder, tmp_
     assert torch.equal(probabilities(loaded, corpus(8, 0)), probabilities(saved, corpus(8, 0)))
 
 
-def test_a_resumed_run_ends_where_an_unbroken_one_does(encoder, tmp_path, monkeypatch):
-    def run(name, **options):
-        settings = QUICK | {"encoder": encoder, "epochs": 2, "dropout": 0.2}
-        train(corpus(24, 0), corpus(8, 1), tmp_path / name, settings=settings, device="cpu", **options)
+@pytest.mark.parametrize(
+    ("preset", "begun_with"), [("default", {}), ("frozen", {}), ("default", {"gated_graph": False})]
+)
+def test_a_resumed_run_ends_where_an_unbroken_one_does(encoder, tmp_path, monkeypatch, preset, begun_with):
+    """Without the gate, the run is one that an earlier release began by the same command."""
+
+    def run(name, resume=False):
+        settings = QUICK | {"encoder": encoder, "epochs": 2, "dropout": 0.2} | ({} if resume else begun_with)
+        train(corpus(24, 0), corpus(8, 1), tmp_path / name, preset, settings, resume, device="cpu")
         return json.loads((tmp_path / name / "config.json").read_text())["files"]
 
     step = training._Run._step
@@ -216,11 +310,12 @@ def test_attention_lies_on_the_edges(folder):
     torch.testing.assert_close(attention.sum(-1), torch.ones(2, 5))
 
 
-def test_a_long_pair_is_encoded_a_few_rows_at_a_time(encoder, monkeypatch):
-    classifier, long = untrained(encoder), [relation("proofs " * 200, "figures memory " * 50)]
+@pytest.mark.parametrize("preset", ["default", "frozen"])
+def test_a_long_pair_is_encoded_a_few_rows_at_a_time(encoder, monkeypatch, preset):
+    classifier, long = untrained(encoder, preset), [relation("proofs " * 200, "figures memory " * 50)]
     expected, rows = probabilities(classifier, long), []
-    monkeypatch.setattr("pygraphnlp.discourse.model._PIECES_ENCODED_TOGETHER", 128)
-    classifier.model.encoder.register_forward_hook(lambda _, __, output: rows.append(len(output.logits)))
+    monkeypatch.setattr("pygraphnlp.discourse.embedding._PIECES_ENCODED_TOGETHER", 128)
+    classifier.model.encoder.register_forward_hook(lambda _, __, output: rows.append(len(output[0])))
     torch.testing.assert_close(probabilities(classifier, long), expected)
     assert max(rows) == 2 < len(rows)
 
@@ -249,6 +344,14 @@ def test_mistakes_are_named(folder, tmp_path):
     model_folder.save(tmp_path / "copy", dataclasses.replace(saved, parts=saved.parts | {"pmi": [1]}))
     with pytest.raises(ValueError, match=r"damaged.*PMI"):
         RelationClassifier.load(tmp_path / "copy")
+    parts = saved.parts | {"calibration": {"temperature": 0.0}}
+    model_folder.save(tmp_path / "copy", dataclasses.replace(saved, parts=parts))
+    with pytest.raises(ValueError, match=r"damaged.*temperature"):
+        RelationClassifier.load(tmp_path / "copy")
+    with pytest.raises(ValueError, match="need trees"):
+        RelationClassifier.load(folder, parser="none")
+    with pytest.raises(ValueError, match="reads a frozen encoder"):
+        Config.of("frozen", {"tuned_layers": 2})
 
 
 @pytest.mark.parametrize(

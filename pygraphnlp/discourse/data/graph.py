@@ -9,6 +9,17 @@ from .relations import Parse
 MOST_EDGES = 3_000_000
 """Between the two arguments. The longest allowed pair of ordinary prose has up to about half as many."""
 
+EDGE_TYPES = ("to head", "to dependent", "to next", "to previous", "pmi", "root", "from slot")
+"""What a gated layer tells apart. Saved weights follow this order."""
+
+# The types of each kind of edge, taken forwards and backwards.
+_DIRECTIONS = {
+    "dependency": ("to head", "to dependent"),
+    "neighbour": ("to next", "to previous"),
+    "pmi": ("pmi", "pmi"),
+    "root": ("root", "root"),
+}
+
 
 def word_edges(parses: tuple[Parse, Parse], table: PMITable, config: Config) -> dict[str, Integers]:
     """By kind, each edge once, as `[2, edges]`. Words are numbered through the first argument, then the second."""
@@ -29,6 +40,9 @@ def word_edges(parses: tuple[Parse, Parse], table: PMITable, config: Config) -> 
     if config.dependency_edges:
         dependents = np.flatnonzero(heads >= 0)
         edges["dependency"] = np.stack([dependents, heads[dependents] + count * (dependents >= count)])
+    if config.neighbour_edges:
+        followed = np.delete(np.arange(len(heads) - 1), count - 1)
+        edges["neighbour"] = np.stack([followed, followed + 1])
     return edges
 
 
@@ -44,3 +58,13 @@ def edge_index(parses: tuple[Parse, Parse], edges: dict[str, Integers]) -> Integ
     sources, targets = nodes[np.concatenate([np.empty((2, 0), np.int64), *edges.values()], axis=1)]
     size = nodes[-1] + 1
     return np.stack(np.divmod(np.union1d(sources * size + targets, targets * size + sources), size))
+
+
+def typed_edges(parses: tuple[Parse, Parse], edges: dict[str, Integers]) -> tuple[Integers, Integers]:
+    """Between nodes and both ways, with an edge from the slot to each word: `[2,E]`, and `[E]` into `EDGE_TYPES`."""
+    nodes, slot = word_nodes(parses), len(parses[0].words) + 1
+    parts = [("from slot", np.stack([np.full_like(nodes, slot), nodes]))]
+    for kind, ends in edges.items():
+        parts += zip(_DIRECTIONS[kind], (nodes[ends], nodes[ends[::-1]]), strict=True)
+    types = np.repeat([EDGE_TYPES.index(name) for name, _ in parts], [ends.shape[1] for _, ends in parts])
+    return np.hstack([ends for _, ends in parts]), types

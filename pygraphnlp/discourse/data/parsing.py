@@ -6,16 +6,29 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._extras import needs_extra
-from .relations import CONLLU, Parse, Relation
+from .relations import CONLLU, NO_PARSER, Parse, Relation
 
 _NOT_FOR_PARSING = ["attribute_ruler", "lemmatizer", "ner", "senter", "tagger"]
 _CHARACTERS_PER_BATCH = 500_000
 # spaCy's tokenizer takes time quadratic in an unspaced run of punctuation or emoji.
 _LONG_RUN = re.compile(r"\S{500}(?=\S)")
+# Clitics stand apart, as in treebanks, so that tokenised corpora and plain text give the same words.
+_WORD = re.compile(
+    r"""n['’]t\b | ['’](?:s|m|d|re|ve|ll)\b | \w+(?=n['’]t\b)
+    | \w (?: [\w\u0300-\u036f] | [.,:/](?=\d) | \.(?=[^\W\d]\b) )*  # with its accents; 3.5, 10:30 and U.S stay whole
+    | (\S)\1*""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def _split(text: str) -> Parse:
+    words = tuple(match[0] for match in _WORD.finditer(text))
+    return Parse(words, (-1,) * len(words))
 
 
 @functools.cache
 def load_spacy(name: str) -> Any:
+    """The installed spaCy model called `name`, with only what parsing needs."""
     with needs_extra("models"):
         import spacy
 
@@ -29,7 +42,17 @@ def load_spacy(name: str) -> Any:
 
 
 def parse(relations: Sequence[Relation], parser: str) -> list[tuple[Parse, Parse]]:
-    """By the spaCy model called `parser`, each argument on its own; or, for "conllu", as the relations bring them."""
+    """Parses each argument on its own.
+
+    Args:
+        relations: The pairs.
+        parser: A spaCy model; "conllu" for the trees that the relations bring; or "none" for words with no heads.
+
+    Returns:
+        Both arguments' parses, for each relation.
+    """
+    if parser == NO_PARSER:
+        return [(_split(relation.arg1), _split(relation.arg2)) for relation in relations]
     if parser == CONLLU:
         parses = [relation.parses for relation in relations if relation.parses]
         if len(parses) < len(relations):

@@ -47,9 +47,15 @@ class PMITable:
         alone = together.diagonal().astype(np.float64)
         values = np.log(together.data / alone[together.row] / alone[together.col] * len(starts))
         kept = (values > threshold) & (together.data >= min_windows)
-        keys = together.row[kept].astype(np.int64) * len(ids) + together.col[kept]
+        # Only the words that have a pair, and sorted: in the order first seen, they would spell out the training text.
+        ends, seen = np.stack([together.row[kept], together.col[kept]]), list(ids)
+        paired = sorted(np.unique(ends).tolist(), key=seen.__getitem__)
+        renumbered = np.zeros(len(ids), np.int64)
+        renumbered[paired] = np.arange(len(paired))
+        lower, higher = np.sort(renumbered[ends], axis=0)
+        keys = lower * len(paired) + higher
         order = keys.argsort()
-        return cls(list(ids), keys[order], values[kept][order].astype(np.float32))
+        return cls([seen[index] for index in paired], keys[order], values[kept][order].astype(np.float32))
 
     def related(self, first: Sequence[str], second: Sequence[str]) -> NDArray[np.bool_]:
         """`[len(first), len(second)]`: whether the table holds each pair."""

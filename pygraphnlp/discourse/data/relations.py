@@ -9,13 +9,21 @@ CLASSES = ("Comparison", "Contingency", "Expansion", "Temporal")
 CONLLU = "conllu"
 """The name of the parser, when parses come from CoNLL-U files."""
 
+NO_PARSER = "none"
+"""The name of the parser, when texts are only split into words."""
+
 MOST_CHARACTERS = 20_000
 """Of one argument."""
 
 
 @dataclass(frozen=True)
 class Parse:
-    """`heads[i]` is the index of the head of `words[i]`, or -1 where it has none within the argument."""
+    """One argument's dependency tree.
+
+    Attributes:
+        words: Its words, in order.
+        heads: The index of each word's head, or -1 where it has none within the argument.
+    """
 
     words: tuple[str, ...]
     heads: tuple[int, ...]
@@ -29,20 +37,27 @@ class Parse:
 
 @dataclass(frozen=True)
 class Relation:
-    """`arg1` is the argument that starts first in the text."""
+    """Two pieces of text, and what is known of how they relate.
+
+    Attributes:
+        arg1: The argument that starts first in the text.
+        arg2: The other.
+        labels: Of Comparison, Contingency, Expansion and Temporal. Where there are several, any counts as right.
+        id: Anything that JSON can hold, which predictions repeat.
+        parses: Each argument's tree, for a model whose parser is "conllu".
+        between_sentences: Whether the arguments lie in different sentences; None where the source does not say.
+        connective: The one that the corpus gives, in lower case. Only training uses it.
+        source: The file and line, for messages.
+    """
 
     arg1: str
     arg2: str
     labels: tuple[str, ...] = ()
-    """Of `CLASSES`. Where there are several, any of them counts as right."""
     id: Any = None
     parses: tuple[Parse, Parse] | None = None
     between_sentences: bool | None = None
-    """None where the source does not say."""
     connective: str | None = None
-    """The one that the corpus gives, in lower case. Only training uses it."""
     source: str = field(default="", compare=False)
-    """The file and line, for messages."""
 
     def __post_init__(self) -> None:
         for name, text in (("arg1", self.arg1), ("arg2", self.arg2)):
