@@ -14,7 +14,7 @@ from .._extras import needs_extra
 from ..discourse.data.readers import OtherSectionsError, read_relations
 from ..discourse.data.readers.folders import corpus_files
 from ..discourse.data.relations import CONLLU, Relation
-from ..discourse.prediction import Prediction
+from ..discourse.prediction import Prediction, WordGraph
 from ..tasks.writing import check_outputs, json_lines_to, write_output
 from . import options as command_options
 
@@ -88,7 +88,7 @@ def _predict(options: argparse.Namespace) -> None:
         from ..discourse.report import render
         from .discourse_terminal import print_predictions
     classifier = discourse.RelationClassifier.load(options.model, options.device, options.parser)
-    drawn = []
+    drawn: list[tuple[Prediction, WordGraph]] = []
 
     def parts() -> Iterator[list[Prediction]]:
         for part in classifier.predict_in_parts(relations, progress=bool(options.output), graphs=bool(options.html)):

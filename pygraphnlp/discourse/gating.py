@@ -1,7 +1,7 @@
 """A graph layer that adds to the words' vectors, where the paper's replaces them.
 
-The paper's layer gives each word a weighted mean of its neighbours, itself being only one of them, so what the encoder
-knew of that word is mostly gone before the pooling.
+The paper's layer squeezes each word's vector into a few channels, of which tanh saturates many, so some of what the
+encoder knew is gone before the pooling.
 """
 
 import torch

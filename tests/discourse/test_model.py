@@ -255,8 +255,9 @@ def test_it_learns_and_its_folder_gives_the_same_scores(encoder, tmp_path, devic
     assert list(scores["classes"]) == (["Temporal", "Other"] if "against_rest" in changes else list(CLASSES))
 
 
-def test_a_loaded_bfloat16_model_answers_as_the_one_that_was_saved(encoder, tmp_path):
-    saved = untrained(encoder, precision="bf16")
+@pytest.mark.parametrize("preset", ["default", "frozen"])
+def test_a_loaded_bfloat16_model_answers_as_the_one_that_was_saved(encoder, tmp_path, preset):
+    saved = untrained(encoder, preset, precision="bf16")
     model_folder.save(tmp_path, saved.export())
     loaded = RelationClassifier.load(tmp_path, "cpu")
     assert torch.bfloat16 in {parameter.dtype for parameter in loaded.model.parameters()}
@@ -388,8 +389,9 @@ def test_the_commands_on_the_sample_with_the_real_parser(encoder, tmp_path, caps
         main(["discourse", *map(str, arguments)])
         return capsys.readouterr().out
 
-    data = ["--train", SAMPLES / "relations-train.tsv", "--dev", SAMPLES / dev]
+    data = ["--train", SAMPLES / "relations-train.tsv", "--dev", SAMPLES / dev, SAMPLES / dev]
     run("train", *data, "--output", model, "--encoder", encoder, "--set", "epochs=1")
+    assert json.loads((model / "config.json").read_text())["scores"]["dev"]["count"] == 32
     scores = json.loads(run("evaluate", "--input", SAMPLES / dev, "--model", model, "--json"))
     assert f"accuracy {scores['accuracy']:.2f}" in run("evaluate", "--input", SAMPLES / dev, "--model", model)
 

@@ -84,4 +84,4 @@ class Batch:
         encoding, kept = None, [example.encoding for example in examples if example.encoding is not None]
         if len(kept) == len(examples):
             encoding = Encoding(*(torch.cat(parts).to(device) for parts in zip(*kept, strict=True)))
-        return cls(*(torch.from_numpy(array).to(device) for array in arrays), encoding=encoding)  # type: ignore[misc]
+        return cls(*(torch.from_numpy(array).to(device) for array in arrays), encoding=encoding)  # type: ignore[arg-type, misc]
