@@ -116,28 +116,25 @@ def _measure_edges(
     row, column = tl.load(rows + edge // per_row, inside, other=0), tl.load(columns + edge, inside, other=-1)
     ends = x, y, row, column, column >= 0, width
     nothing = tl.zeros((EDGES, STEP), tl.float64)
-    x_scale, y_scale = tl.full((EDGES, 1), 1, tl.float64), tl.full((EDGES, 1), 1, tl.float64)
     if P == COSINE:
-        x_squares, y_squares, products = nothing, nothing, nothing
+        x_squares, y_squares = nothing, nothing
         for start in range(0, width, STEP):
             left, right = _load_ends(ends, start + tl.arange(0, STEP))
             x_squares += left * left
             y_squares += right * right
-            products += left * right
-        x_length, y_length = tl.sqrt(tl.sum(x_squares, 1)), tl.sqrt(tl.sum(y_squares, 1))
-        x_inverse, y_inverse = tl.where(x_length == 0, 0.0, 1 / x_length), tl.where(y_length == 0, 0.0, 1 / y_length)
-        by_product = 1 - tl.sum(products, 1) * (x_inverse * y_inverse)
-        x_scale, y_scale = x_inverse[:, None], y_inverse[:, None]
-    terms = nothing
+        x_length, y_length = tl.sqrt(tl.sum(x_squares, 1))[:, None], tl.sqrt(tl.sum(y_squares, 1))[:, None]
+    terms, products = nothing, nothing
     for start in range(0, width, STEP):
         left, right = _load_ends(ends, start + tl.arange(0, STEP))
-        if P == COSINE:  # rounded apart, as a fused product would leave equal points unequal
-            left, right = tl.fma(left, x_scale, nothing), tl.fma(right, y_scale, nothing)
+        if P == COSINE:  # divided first, so that points along one axis tie exactly
+            left, right = left / tl.where(x_length == 0, 1.0, x_length), right / tl.where(y_length == 0, 1.0, y_length)
+            products += left * right
         terms += tl.abs(left - right) if P == 1 else (left - right) * (left - right)
     dist = tl.sum(terms, 1)
     if P == 2:
         dist = tl.sqrt(dist)
     if P == COSINE:  # the product is exact for orthogonal points, and cancels for close ones
+        by_product = 1 - tl.sum(products, 1)
         dist = tl.where(by_product < 2.0**-10, dist / 2, by_product)
     tl.store(out + edge, dist, inside)
 

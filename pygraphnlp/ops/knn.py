@@ -153,7 +153,7 @@ def knn_graph(
         return reference.knn_graph(x, k, batch, loop, flow, cosine, p=p)
 
     points = backend.prepare(x.detach()[None, :, None] if x.ndim == 1 else x.detach().unsqueeze(0))
-    others = 0 if nodes == 0 or k == 0 else at_most(_most_neighbours(k, nodes, batch) - bool(loop), nodes - 1)
+    others = 0 if nodes == 0 or k == 0 else at_most(_most_neighbours(k, nodes, batch) - int(bool(loop)), nodes - 1)
     sources = nearest(points, None, metric, batch, None, None, None, True, others)[0]
     if loop and k > 0:
         sources = torch.cat([torch.arange(nodes, device=x.device)[:, None], sources], 1)

@@ -227,6 +227,13 @@ def test_each_screen_finds_the_farthest_pair(dot_products, kind):
             torch.testing.assert_close(weights, expected.flatten().float(), rtol=0, atol=1e-6)
 
 
+@pytest.mark.parametrize("kernel_device", [CUDA, EMULATED], indirect=True)
+def test_points_along_one_axis_tie_by_cosine(kernel_device):
+    x = torch.cat([torch.eye(2).repeat(4, 1), torch.ones(8, 2)]) * (torch.rand(16, 2) + 0.1)
+    found = ops.knn_graph(x.to(kernel_device), 15, cosine=True)
+    assert torch.equal(found.cpu(), reference.knn_graph(x.double(), 15, cosine=True))
+
+
 def test_word_counts_whose_pairs_mostly_tie_for_the_farthest(device):
     x = with_row(torch.rand(270, 40) * (torch.rand(270, 40) < 0.1), [5, 100], 0)
     assert_matches_reference(device, x=x, k=3, cosine=True, diagonal=0.0)

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
+pytest.importorskip("pydantic")
 pytest.importorskip("transformers")
 
 import huggingface_hub.constants

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
+pytest.importorskip("pydantic")
 pytest.importorskip("accelerate")
 
 from safetensors.torch import load_file
