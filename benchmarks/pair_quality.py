@@ -88,7 +88,7 @@ def share_listed(drafts: Sequence[Draft], predictions: Sequence[Prediction], wan
 
 def outcomes(drafts: Sequence[Draft], predictions: Sequence[Prediction]) -> list[tuple[float, str, bool]]:
     """For each point found that lies mostly in true ones: its `answered`, its status, and whether it was answered."""
-    found = []
+    found: list[tuple[float, str, bool]] = []
     for draft, prediction in zip(drafts, predictions, strict=True):
         points, present = _true_letters(draft.review), _true_letters(draft.rebuttal)
         answered = {point for point, answer in draft.pairs if answer in present}

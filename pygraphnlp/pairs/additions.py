@@ -16,6 +16,7 @@ from .tags import LABELS
 
 _TABLE_CHANNELS = 16
 _CELL_SIZE = _TABLE_CHANNELS + 1
+QUERY_EVIDENCE_SIZE = 2 * _CELL_SIZE + len(LABELS)
 _FIRST_LINK_LOGIT = -2.5
 """About one cell in thirteen lies in a pair."""
 
@@ -63,10 +64,8 @@ class Table(NamedTuple):
     sums: Tensor
     """`cells`, summed up to each own sentence, so that any span's mean is one subtraction."""
 
-    QUERY_SIZE = 2 * _CELL_SIZE + len(LABELS)  # type: ignore[misc]
-
     def for_queries(self, queries: Queries, emissions: Tensor) -> Tensor:
-        """`[Q,N,QUERY_SIZE]`: the mean over the query, its first sentence's row, and the tags from mining."""
+        """`[Q,N,QUERY_EVIDENCE_SIZE]`: the mean over the query, its first sentence's row, and the tags from mining."""
         start = queries.passage * self.sums.size(1)
         rows = torch.cat([start + queries.first, start + queries.first + 1, start + queries.last + 1])
         before, after_first, after = self.sums.flatten(0, 1).index_select(0, rows).chunk(3)

@@ -8,6 +8,7 @@ from torch.nn.functional import embedding_bag, relu
 
 from .. import ops
 from ..nn.gcn import GCNConv
+from ..tasks.devices import autocast
 from .data.batches import Batch
 from .data.queries import Sides
 from .tags import LABELS, make_crf
@@ -31,7 +32,10 @@ class BiLSTM(nn.Module):
         def reverse(values: Tensor) -> Tensor:
             return values.flatten(0, 1).index_select(0, order).view(rows, length, -1)
 
-        return torch.cat([self.forwards(x)[0], reverse(self.backwards(reverse(x))[0])], 2)
+        # oneDNN refuses a bfloat16 LSTM on processors that could only emulate it.
+        with autocast(x.device, "auto" if torch.is_autocast_enabled(x.device.type) else "fp32"):
+            x = x.to(next(self.parameters()).dtype)
+            return torch.cat([self.forwards(x)[0], reverse(self.backwards(reverse(x))[0])], 2)
 
 
 class Tagger(nn.Module):

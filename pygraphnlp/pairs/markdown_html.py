@@ -16,7 +16,7 @@ from ..tasks.sentences.markdown import verbatim_spans
 
 # Formulas and code are set aside while Markdown is parsed, as their `*`, `_` and `|` are not its own.
 _STAND_IN = re.compile("\ue000[0-9]+\ue001")
-_FORMULA_ERRORS = (
+_FORMULA_ERRORS: tuple[type[Exception], ...] = (
     *(error for error in vars(exceptions).values() if isinstance(error, type) and issubclass(error, Exception)),
     *(LookupError, StopIteration, ValueError, RecursionError),  # what it raises for a formula that is cut short
 )

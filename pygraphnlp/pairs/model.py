@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..nn import GatedFusion
-from .additions import CrossEvidence, EdgeEvidence, SentenceInput, Table
+from .additions import QUERY_EVIDENCE_SIZE, CrossEvidence, EdgeEvidence, SentenceInput, Table
 from .blocks import BiLSTM, GraphConvolution, NeuralTopicModel, Tagger, topic_graph, word_graph
 from .config import Config
 from .data.batches import Batch
@@ -60,7 +60,7 @@ class SADGCN(nn.Module):
             self.graph_convolutions["topic"] = GraphConvolution(width, config.gcn_layers)
         if config.word_graph and config.topic_graph:
             self.fusion = GatedFusion(width)
-        self.pairing = Tagger(width + crosses * Table.QUERY_SIZE, width)
+        self.pairing = Tagger(width + crosses * QUERY_EVIDENCE_SIZE, width)
         self.emit_alone = nn.Linear(hidden, len(LABELS)) if crosses and config.mine_alone else None
         self.edge_evidence = nn.ModuleDict(
             {name: EdgeEvidence(width) for name in self.graph_convolutions if crosses and config.content_graphs}

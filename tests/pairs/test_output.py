@@ -10,6 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+pytest.importorskip("transformers")
+pytest.importorskip("pydantic")
+pytest.importorskip("ftfy")
+pytest.importorskip("latex2mathml")
+
 from pygraphnlp import pairs
 from pygraphnlp.cli import main
 from pygraphnlp.pairs import Argument, ArgumentPair, Document, Point, Prediction

@@ -44,13 +44,14 @@ class _Note:
             raise ValueError('expected OpenReview notes, each an object with an "id"')
         content = item.get("content") or {}
         times = [item[key] for key in ("cdate", "tcdate") if isinstance(item.get(key), int | float)]
-        links = [item.get("forum") or item.get("replyto") or item["id"], item.get("replyto")]
-        if not isinstance(content, dict) or not all(isinstance(link, str | None) for link in links):
+        parent = item.get("replyto")
+        forum = item.get("forum") or parent or item["id"]
+        if not (isinstance(content, dict) and isinstance(forum, str) and isinstance(parent, str | None)):
             raise ValueError(f'note {item["id"]} must have an object as "content", and ids as "forum" and "replyto"')
         return cls(
             item["id"],
-            links[0],
-            links[1],
+            forum,
+            parent,
             [name.lower() for name in _last_words(item.get("invitations") or item.get("invitation"))],
             next(iter(_last_words(item.get("signatures"))), ""),
             times[0] if times else 0,
@@ -145,8 +146,8 @@ class _Thread:
         responses: dict[str | None, list[_Note]] = defaultdict(list)
         for note in self.replies:
             if self._is_by_authors(note) and note.body and not any(map(_NOT_FOR_REVIEWERS.search, note.kinds)):
-                for review in self._addressees(note):
-                    responses[review].append(note)
+                for addressee in self._addressees(note):
+                    responses[addressee].append(note)
         general = _texts(responses[None])
         documents = []
         for review in self.reviews:

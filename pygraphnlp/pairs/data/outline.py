@@ -131,7 +131,7 @@ def is_name(label: str) -> bool:
 
 def _implied_numbers(passage: Sequence[Clean], marks: Sequence[Mark]) -> dict[int, str]:
     """Counts the bullets, or failing those the paragraphs, of each section that has no labels of its own."""
-    implied = {}
+    implied: dict[int, str] = {}
     headings = [index for index, mark in enumerate(marks) if mark.heading]
     for heading, end in itertools.pairwise([*headings, len(marks)]):
         rows = range(heading + 1, end)
