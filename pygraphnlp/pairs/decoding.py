@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..nn import CRF
-from . import labels
+from . import labels, similarity
 from .data.batches import Batch, Example
 from .data.documents import Span
 from .data.queries import Queries
@@ -41,8 +41,13 @@ class Decoder:
             chosen = [choose_jointly(item, config) for item in self.weigh(self._likely_spans())]
         else:
             chosen = [choose_union(item) for item in self.weigh(self._best_path_spans())]
-        final = self._queries([self._completed(index, found) for index, found in enumerate(chosen)])
-        return [judge(*parts, config) for parts in zip(self.batch.examples, chosen, self.weigh(final), strict=True)]
+        final = [self._completed(index, found) for index, found in enumerate(chosen)]
+        meanings = self.batch.padded(self.encoded.meanings).unflatten(0, (-1, 2))
+        cosines = [
+            similarity.between_arguments(own.unbind(), *spans) for own, spans in zip(meanings, final, strict=True)
+        ]
+        documents = zip(self.batch.examples, chosen, self.weigh(self._queries(final)), cosines, strict=True)
+        return [judge(*parts, config) for parts in documents]
 
     def pair_gold_arguments(self) -> list[Found]:
         """Each document's pairs, when its true arguments are given."""

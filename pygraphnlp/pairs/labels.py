@@ -85,8 +85,14 @@ def _named_points(review: Sequence[Entry], entry: Entry, points: Sequence[Span])
     return named
 
 
-def _says_nothing_itself(text: str) -> bool:
+def says_nothing_itself(text: str) -> bool:
+    """Whether an answer has no subject of its own, as "Done." and "See the general response." have none."""
     return bool(text) and (is_stock(text) or is_pointer(text))
+
+
+def _repeats(example: Example) -> list[bool]:
+    """Whether each of the rebuttal's sentences only quotes the review."""
+    return (example.overlap[..., BIGRAM_PRECISION].amax(0) > _LEAST_QUOTED).tolist()
 
 
 def apply_to_spans(example: Example, points: Sequence[Span], answers: Sequence[Span]) -> tuple[list[Span], list[Span]]:
@@ -102,7 +108,9 @@ def apply_to_spans(example: Example, points: Sequence[Span], answers: Sequence[S
         if entry.opens_name and entry.names[0][0] in SECTION_LETTERS.values() and entry.listed
     ]
     items = [item for item in _items(review, paragraphs, starts) if not is_stock(text_of(review, item))]
-    points = _with_missing(_split(points, set(starts)), items)
+    # Within a line, a number is more likely what a splitter left of "Table. 4" than a label.
+    cuts = {index for index in starts if paragraphs[index] != paragraphs[index - 1]}
+    points = _with_missing(_split(points, cuts), items)
 
     starts = [
         index
@@ -110,11 +118,11 @@ def apply_to_spans(example: Example, points: Sequence[Span], answers: Sequence[S
         if entry.mark.labels and (entry.opens_name or not entry.names) and _named_points(review, entry, points)
     ]
     replies = _items(rebuttal, paragraphs[len(review) :], starts)
-    terse = [item for item in replies if _says_nothing_itself(text_of(rebuttal, item))]
+    terse = [item for item in replies if says_nothing_itself(text_of(rebuttal, item))]
     cuts = {index for index in starts if rebuttal[index].names} | {first for first, _ in terse}
     if example.document.general is not None:
         cuts.add(example.document.general)
-    repeats = (example.overlap[..., BIGRAM_PRECISION].amax(0) > _LEAST_QUOTED).tolist()
+    repeats = _repeats(example)
     answers = [
         answer
         for answer in _with_missing(_split(answers, cuts), terse)
@@ -129,29 +137,31 @@ def pairs_by_label(
     """The pairs that labels make.
 
     A label decides for an answer such as "Done.", which has nothing else to go by. An answer with words of its own may
-    be misnumbered, or from another paper, so it goes by a lettered label only if the network pairs something in the
-    rebuttal, and does not pair that answer elsewhere.
+    be misnumbered, or from another paper, so it goes by a lettered label only if the network does not pair it
+    elsewhere, and either pairs something in the rebuttal or has little but terse replies to go on.
 
     Args:
         example: The document.
         points: The review's arguments.
         answers: The rebuttal's.
-        by_content: The pairs that the network found.
+        by_content: The pairs that the network is sure of.
     """
     review, rebuttal = example.outlines
-    pairs = []
+    pairs, repeats = [], _repeats(example)
+    terse = {answer for answer in answers if says_nothing_itself(text_of(rebuttal, answer))}
+    trusts_labels = bool(by_content) or 2 * len(terse) >= len(answers)
     for answer in answers:
         entry = rebuttal[answer[0]]
         named = _named_points(review, entry, points)
         if not named:
             continue
         partners = {point for point, other in by_content if other == answer}
-        opens = entry.mark.labels or (answer[0] > 0 and not rebuttal[answer[0] - 1].words)
-        if _says_nothing_itself(text_of(rebuttal, answer)):
+        opens = entry.mark.labels or (answer[0] > 0 and (not rebuttal[answer[0] - 1].words or repeats[answer[0] - 1]))
+        if answer in terse:
             holds = bool(opens or entry.names)
         else:
             lettered = bool(entry.names) or len(entry.mark.labels) > 1
-            holds = lettered and (not partners.isdisjoint(named) if partners else bool(by_content and opens))
+            holds = lettered and (not partners.isdisjoint(named) if partners else bool(trusts_labels and opens))
         if holds:
             # A long item may hold several points, of which the network knows best which is answered.
             by_label = {review[point[0]].names or review[point[0]].numbers: point for point in reversed(named)}

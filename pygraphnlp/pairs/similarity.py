@@ -1,11 +1,15 @@
 """What the encoder's vectors say of two sentences: across the sides, and next to each other."""
 
+import itertools
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from .config import Config
 from .data.batches import Batch
+from .data.documents import Pair, Span
 from .encoding import FIRST_LAYER, LAST_LAYER
 
 COHERENCE_CUES = 8
@@ -42,6 +46,22 @@ def across_sides(batch: Batch, vectors: Tensor, config: Config) -> Tensor:
         passages = _cosines(normalize(meanings.sum(1, keepdim=True), dim=2))
         columns += [paragraphs, *_below_best(paragraphs, batch.cells), passages.expand_as(sentences)]
     return torch.stack(columns, 3)
+
+
+def between_arguments(meanings: Sequence[Tensor], points: Sequence[Span], answers: Sequence[Span]) -> dict[Pair, float]:
+    """The cosine of each point with each answer, from each side's `meanings [sentences, C]`.
+
+    An answer takes in the sentence before it, which may quote its point, unless that lies in another answer.
+    """
+    if not (points and answers):
+        return {}
+    ends = {last for _, last in answers}
+    led_in = [(first if first - 1 in ends else max(first - 1, 0), last) for first, last in answers]
+    own, other = (
+        normalize(torch.stack([normalize(side[first : last + 1].float()).sum(0) for first, last in spans]))
+        for side, spans in zip(meanings, (points, led_in), strict=True)
+    )
+    return dict(zip(itertools.product(points, answers), (own @ other.T).flatten().tolist(), strict=True))
 
 
 def coherence(batch: Batch, vectors: Tensor) -> Tensor:

@@ -2,21 +2,29 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from . import labels
 from .config import Config
 from .data.batches import Example
 from .data.documents import Pair, Span
+from .data.outline import Entry
 from .data.phrases import is_pointer
 from .evidence import Evidence, Found, Status, Verdict, pair_scores
 
-_UNANSWERED_BELOW = 0.45
+_UNANSWERED_BELOW = 0.5
 _BY_LABEL = 0.95
 """The probability given to a point whose label is answered, if the network's is lower."""
 _POINTED_TO = 0.1
 """The support that an answer in the general response needs, when the authors have said that it is there."""
-_CALIBRATION = (0.5, 0.5, 0.0)
+_UNRELATED_BELOW, _RELATED_ABOVE = 0.2, 0.4
+"""Cosines of a point with an answer."""
+_FEWEST_UNRELATED = 3
+"""So many answers, all unrelated to every point, are another paper's. One or two may only be tersely put."""
+_OVERRULED = 0.3
+"""The most probability that a point keeps when the words speak against the network's answer to it."""
+_CALIBRATION = (0.75, 0.21, -0.17)
+"""Each direction's weight, and the bias. Fitted for the shipped model: see docs/pairs.md."""
 
 
 def _logit(probability: float) -> float:
@@ -39,13 +47,38 @@ def _best(support: Mapping[Pair, float], point: Span, answers: set[Span]) -> tup
     return max(own, default=(0.0, None))
 
 
-def judge(example: Example, found: Found, evidence: Evidence, config: Config) -> Found:
+def _is_unrelated(rebuttal: Sequence[Entry], cosines: Mapping[Pair, float]) -> bool:
+    worded = {answer for _, answer in cosines if not labels.says_nothing_itself(labels.text_of(rebuttal, answer))}
+    return len(worded) >= _FEWEST_UNRELATED and max(cosines.values()) < _UNRELATED_BELOW
+
+
+def _by_meaning(
+    pairs: Mapping[Pair, float], answered: dict[Span, float], cosines: Mapping[Pair, float]
+) -> dict[Pair, float]:
+    """Moves each answer that is plainly about another point to that one, and with it the probability in `answered`.
+
+    Authors nearly always answer in order, so the network can prefer the order to the words.
+    """
+    before, moved = dict(answered), {}
+    for (point, answer), score in pairs.items():
+        nearest = max(before, key=lambda other: cosines[other, answer])
+        is_misplaced = cosines[nearest, answer] > max(_RELATED_ABOVE, 2 * cosines[point, answer])
+        owner = nearest if is_misplaced else point
+        moved[owner, answer] = score
+        answered[owner] = max(answered[owner], before[point])
+    for point in {point for point, _ in pairs} - {point for point, _ in moved}:
+        answered[point] = min(before[point], _OVERRULED)
+    return moved
+
+
+def judge(example: Example, found: Found, evidence: Evidence, cosines: Mapping[Pair, float], config: Config) -> Found:
     """Gives each point its verdict, and makes the pairs agree with it.
 
     Args:
         example: The document.
         found: The pairs that decoding chose.
         evidence: What the network says when the final arguments, its candidates, are asked.
+        cosines: Of each of those points with each answer.
         config: With an `unsure_below` of 0 the pairs stay as they are, and decide the statuses alone.
     """
     review, rebuttal = example.outlines
@@ -54,17 +87,21 @@ def judge(example: Example, found: Found, evidence: Evidence, config: Config) ->
     pairs, by_label = dict(found.pair_scores), list[Pair]()
     answered = {point: _answered(evidence, point) if rebuttal else 0.0 for point in points}
     if config.unsure_below:
-        pairs = {
-            pair: score
-            for pair, score in pairs.items()
-            if answered.get(pair[0], 0) >= _UNANSWERED_BELOW and pair[1] in evidence.candidates[1]
-        }
-        for point in set(points) - {point for point, _ in pairs}:
+        is_foreign = _is_unrelated(rebuttal, cosines)
+        for point in points:
+            nearest = max((cosines[point, answer] for answer in answers), default=0.0)
+            if is_foreign or (answered[point] < config.unsure_below and nearest < _UNRELATED_BELOW):
+                answered[point] = min(answered[point], _OVERRULED)
+        likely = {point for point in points if answered[point] >= _UNANSWERED_BELOW}
+        pairs = {pair: score for pair, score in pairs.items() if pair[0] in likely and pair[1] in answers}
+        for point in likely - {point for point, _ in pairs}:
             value, pair = _best(support, point, set(answers))
-            if pair and answered[point] >= _UNANSWERED_BELOW and value > config.answer_threshold:
+            if pair and value > config.answer_threshold:
                 pairs[pair] = scores[pair]
+        pairs = _by_meaning(pairs, answered, cosines)
     if config.structure_cues:
-        by_label = labels.pairs_by_label(example, points, answers, pairs)
+        sure = [pair for pair in pairs if answered.get(pair[0], 0) >= config.unsure_below]
+        by_label = labels.pairs_by_label(example, points, answers, sure)
         claimed = {answer for _, answer in by_label}
         pairs = {pair: score for pair, score in pairs.items() if pair[1] not in claimed or pair in by_label}
         for point, answer in by_label:

@@ -20,6 +20,8 @@ PARAGRAPH = "\n\n"
 
 # How often each thing is done to a copy.
 _EDITS = {"keep": 0.38, "cut": 0.32, "foreign": 0.13, "reorder": 0.08, "intrude": 0.05, "blank": 0.04}
+# In a brief text, position is at its most tempting.
+_EDITS_OF_EXCERPT = {"keep": 0.15, "cut": 0.25, "foreign": 0.22, "reorder": 0.3, "intrude": 0.06, "blank": 0.02}
 _LAYOUTS = {"keep": 0.6, "flatten": 0.26, "wrap": 0.07, "tighten": 0.07}
 _KEEPS_SENTENCES = 0.22
 _EXCERPT = 0.2
@@ -215,12 +217,13 @@ class _Editor:
 
     def layout(self) -> Callable[[str], str]:
         width = self.random.randint(60, 100)
-        return {
+        layouts: dict[str, Callable[[str], str]] = {
             "keep": str,
             "flatten": flatten,
             "wrap": lambda text: wrap(text, width),
             "tighten": lambda text: re.sub(r"\n\s*\n", "\n", text),
-        }[self.choose(_LAYOUTS)]
+        }
+        return layouts[self.choose(_LAYOUTS)]
 
 
 def altered_copies(documents: Sequence[Document], copies: int, seed: int) -> Iterator[Document]:
@@ -252,7 +255,7 @@ def altered_copies(documents: Sequence[Document], copies: int, seed: int) -> Ite
             brief = not keeps_sentences and editor.happens(_EXCERPT)
             if brief:
                 editor.excerpt()
-            getattr(editor, editor.choose(_EDITS))()
+            getattr(editor, editor.choose(_EDITS_OF_EXCERPT if brief else _EDITS))()
             if keeps_sentences:
                 yield editor.draft.with_own_sentences()
                 continue
