@@ -26,26 +26,39 @@ struct AddSquaredDifference {
   }
 };
 
+// Multiplying by a 1 that the compiler cannot see moves an addition to the idle multiply-add units.
+template <class T>
+T hidden_one() {
+  volatile T one = 1;
+  return one;
+}
+
 template <class T>
 struct AddAbsoluteDifference {
   static constexpr bool kUsesOwn = false;
-  // Multiplying by a 1 that the compiler cannot see moves the addition to the idle multiply-add units.
-  T one = [] {
-    volatile T hidden = 1;
-    return hidden;
-  }();
+  T one = hidden_one<T>();
   PGN_INLINE Vec<T> operator()(Vec<T> sum, Vec<T> left, Vec<T> right, Vec<T>) const {
     return kVectorBytes > 16 ? sum + vabs(left - right) * one : sum + vabs(left - right);
   }
 };
 
+template <class T, bool Multiplies>
 struct AddLarger {
   static constexpr bool kUsesOwn = false;
-  template <class V>
-  PGN_INLINE V operator()(V sum, V left, V right, V) const {
-    return sum + vmax(left, right);
+  T one = hidden_one<T>();
+  PGN_INLINE Vec<T> operator()(Vec<T> sum, Vec<T> left, Vec<T> right, Vec<T>) const {
+    return Multiplies ? sum + vmax(left, right) * one : sum + vmax(left, right);
   }
 };
+
+// Zen 5 takes maxima on its adders, and so gains from multiplying. This feature tells it from earlier Zens.
+inline bool maxima_occupy_adders() {
+#ifdef __AVX512F__
+  return __builtin_cpu_supports("avx512vp2intersect");
+#else
+  return false;
+#endif
+}
 
 struct AddWeightedDifference {
   static constexpr bool kUsesOwn = true;
@@ -154,7 +167,8 @@ class PointSets {
       sum_pairs(sum, step);
       if (used_rows && used_columns) finish(0, used_rows, 0, used_columns);
     };
-    if (p == kL1 && expands) sum_tiles(sum, AddLarger{}, finish);
+    if (p == kL1 && expands && maxima_occupy_adders()) sum_tiles(sum, AddLarger<T, true>{}, finish);
+    else if (p == kL1 && expands) sum_tiles(sum, AddLarger<T, false>{}, finish);
     else if (p == kL1) run(AddAbsoluteDifference<T>{});
     else if (p == kL2 && !expands) run(AddSquaredDifference{});
     else run(MultiplyAdd{});
