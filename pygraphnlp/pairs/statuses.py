@@ -12,7 +12,9 @@ from .data.outline import Entry
 from .data.phrases import is_pointer
 from .evidence import Evidence, Found, Status, Verdict, pair_scores
 
-_UNANSWERED_BELOW = 0.5
+_UNANSWERED_BELOW = 0.55
+"""Above a half, as overlooking an ignored point is worse than a false alarm."""
+_DOUBTFUL_BELOW = 0.75
 _BY_LABEL = 0.95
 """The probability given to a point whose label is answered, if the network's is lower."""
 _POINTED_TO = 0.1
@@ -71,6 +73,26 @@ def _by_meaning(
     return moved
 
 
+def _without_borrowed(
+    pairs: Mapping[Pair, float], answered: dict[Span, float], cosines: Mapping[Pair, float], rebuttal: Sequence[Entry]
+) -> dict[Pair, float]:
+    """Unpairs each doubtful point whose answers are unrelated to it or a likelier point's, and lowers its `answered`.
+
+    A point that the authors skipped is drawn to whatever stands where its answer would.
+    """
+
+    def is_borrowed(point: Span, answer: Span) -> bool:
+        if any(own == answer and answered[other] > answered[point] for other, own in pairs):
+            return True
+        is_terse = labels.says_nothing_itself(labels.text_of(rebuttal, answer))
+        return cosines[point, answer] < _UNRELATED_BELOW and not is_terse
+
+    kept = {pair[0] for pair in pairs if answered[pair[0]] >= _DOUBTFUL_BELOW or not is_borrowed(*pair)}
+    for point in {point for point, _ in pairs} - kept:
+        answered[point] = min(answered[point], _OVERRULED)
+    return {pair: score for pair, score in pairs.items() if pair[0] in kept}
+
+
 def judge(example: Example, found: Found, evidence: Evidence, cosines: Mapping[Pair, float], config: Config) -> Found:
     """Gives each point its verdict, and makes the pairs agree with it.
 
@@ -98,7 +120,7 @@ def judge(example: Example, found: Found, evidence: Evidence, cosines: Mapping[P
             value, pair = _best(support, point, set(answers))
             if pair and value > config.answer_threshold:
                 pairs[pair] = scores[pair]
-        pairs = _by_meaning(pairs, answered, cosines)
+        pairs = _without_borrowed(_by_meaning(pairs, answered, cosines), answered, cosines, rebuttal)
     if config.structure_cues:
         sure = [pair for pair in pairs if answered.get(pair[0], 0) >= config.unsure_below]
         by_label = labels.pairs_by_label(example, points, answers, sure)
