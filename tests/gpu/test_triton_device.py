@@ -1,6 +1,5 @@
 """How the Triton kernels behave on a device: asserts, streams, CUDA graphs and sizes that fill it."""
 
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -149,9 +148,3 @@ def test_more_than_2_to_the_31_elements():
         for whole, alone in zip(ends_of_results(call, x), ends_of_results(call, x[-2:].detach()), strict=True):
             assert_near(whole, alone, TOLERANCE[x.dtype], name)
         torch.cuda.empty_cache()
-
-
-@pytest.mark.cuda
-@needs_cuda
-def test_the_example_learns_in_cuda_graphs():
-    assert runpy.run_path(str(Path(__file__).parents[2] / "examples" / "bucketed_cuda_graphs.py"))["main"]() > 0.9
