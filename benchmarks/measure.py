@@ -128,10 +128,8 @@ class Result:
     def speedup(self) -> float:
         return self.seconds[self.best_peer] / self.seconds["ours"]
 
-    @property
-    def speedup_over_replaced(self) -> float:
-        ours, replaced, *_ = self.seconds.values()
-        return replaced / ours
+    def speedup_over(self, peer: str) -> float | None:
+        return self.seconds[peer] / self.seconds["ours"] if peer in self.seconds else None
 
 
 def _check(case: Case) -> None:

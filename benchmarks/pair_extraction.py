@@ -13,6 +13,7 @@ from pygraphnlp.pairs import Document, PairExtractor, read_rr
 from pygraphnlp.pairs.config import Config
 from pygraphnlp.pairs.decoding import Decoder
 from pygraphnlp.pairs.ensemble import Ensemble
+from pygraphnlp.tasks.devices import autocast
 
 from .case import Call
 from .measure import interleaved_times
@@ -37,8 +38,12 @@ def time_prediction(extractor: PairExtractor, documents: Sequence[Document]) -> 
     def predict() -> object:
         return list(extractor.predict_documents(documents))
 
+    def encode() -> object:
+        with torch.no_grad(), autocast(extractor.model.device, extractor.model.config.encoder_precision):
+            return extractor.model.encoder(texts)
+
     calls: dict[str, Call] = {
-        "the encoder alone": torch.no_grad()(lambda: extractor.model.encoder(texts)),
+        "the encoder alone": encode,
         "prediction": predict,
         "prediction, on the references": functools.partial(_on_references, predict),
     }

@@ -23,8 +23,13 @@ def mean_speedup(results: list[Result]) -> float:
     return statistics.geometric_mean(result.speedup for result in results)
 
 
+def replaced_peer(results: list[Result]) -> str:
+    """The package that we replace is the first case's first peer. Large cases may leave it out, as too slow."""
+    return list(results[0].seconds)[1]
+
+
 def mean_speedup_over_replaced(results: list[Result]) -> float:
-    return statistics.geometric_mean(result.speedup_over_replaced for result in results)
+    return statistics.geometric_mean(filter(None, (result.speedup_over(replaced_peer(results)) for result in results)))
 
 
 def _megabytes(count: int | None) -> str:
@@ -40,11 +45,11 @@ def table(results: list[Result]) -> Table:
             work, "", f"{mean_speedup_over_replaced(group):.1f}×", "", "", f"{mean_speedup(group):.1f}×", style="bold"
         )
         for result in group:
-            peer = result.best_peer
+            peer, over_replaced = result.best_peer, result.speedup_over(replaced_peer(group))
             rows.add_row(
                 f"  {result.shape}",
                 f"{result.seconds['ours'] * 1e3:.3f}",
-                f"{result.speedup_over_replaced:.1f}×",
+                f"{over_replaced:.1f}×" if over_replaced else "",
                 peer,
                 f"{result.seconds[peer] * 1e3:.3f}",
                 f"{result.speedup:.1f}×",
