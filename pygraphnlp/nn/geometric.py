@@ -53,6 +53,7 @@ class _WithMessagePassing:
         """The peer generates `propagate` for TorchScript here, from a class's source. We keep the general one."""
         cls: Any = type(self)
         cls._orig_propagate = cls._jinja_propagate = cls.propagate
+        cls._orig_edge_updater = cls._jinja_edge_updater = cls.edge_updater
 
     def _collect(self: Any, args: Any, edge_index: Any, size: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
         """The generated `propagate` reads a pair as (senders, receivers) under either flow. The general one must."""
@@ -146,7 +147,7 @@ class GCNConv(_WithMessagePassing, gcn.GCNConv, pyg.GCNConv):
                 edge_weight = edge_index.edge_weight if edge_weight is None else edge_weight
                 return self._pass_messages(x, self._listed(edge_index), edge_weight)
         if not self.normalize or isinstance(x, (tuple, list)) or isinstance(edge_index, SparseTensor):
-            return pyg.GCNConv.forward(self, x, edge_index, edge_weight)
+            return self._peer.forward(self, x, edge_index, edge_weight)
 
         # The peer's own forward would keep another cache, and drop `improved` if there are no weights.
         nodes = x.size(self.node_dim)
@@ -183,7 +184,7 @@ class GATConv(_WithMessagePassing, gat.GATConv, pyg.GATConv):
             if isinstance(edge_index, Graph):
                 size = size or (edge_index.sources, edge_index.targets)
                 edge_index = self._listed(edge_index)
-            return pyg.GATConv.forward(self, x, edge_index, edge_attr, size, return_attention_weights or None)
+            return self._peer.forward(self, x, edge_index, edge_attr, size, return_attention_weights or None)
         return gat.GATConv.forward(self, x, edge_index, edge_attr, size, return_attention_weights)
 
     forward.__doc__ = gat.GATConv.forward.__doc__

@@ -30,6 +30,16 @@ def uses_kernels(layer, *args):
     return any("pygraphnlp_kernels" in event.name and "project" not in event.name for event in profile.events())
 
 
+@pytest.mark.parametrize(("name", "options"), [("GCNConv", {"normalize": False}), ("GATConv", {})])
+def test_ours_may_be_patched_over_the_peers_name(name, options, monkeypatch):
+    layer, inputs, calls = getattr(nn, name)(6, 4, **options), inputs_for(name), []
+    expected = layer(*inputs)
+    monkeypatch.setattr(pyg, name, type(layer))
+    layer.register_message_forward_hook(lambda *arguments: calls.append(arguments))
+    torch.testing.assert_close(layer(*inputs), expected)
+    assert len(calls) == 1
+
+
 @each_layer
 def test_a_plain_call_runs_on_the_kernels(name):
     class Renamed(getattr(nn, name)):
